@@ -1,0 +1,37 @@
+"""The `crank` command. Each subcommand's module is imported only when it runs."""
+
+from importlib import import_module
+
+import click
+
+# Name: (the module here whose `command` it is, its line in `crank --help`).
+COMMANDS = {
+    "init": ("init", "Write a commented workspace."),
+    "check": ("check", "Report every fault in the workspace."),
+    "import": ("importing", "Make operations from an API's description."),
+    "serve": ("serve", "Run the gateway over HTTP."),
+    "stdio": ("stdio", "Serve MCP over standard input and output."),
+    "tools": ("tools", "List the tools that an agent sees."),
+    "call": ("call", "Call a tool and print its payload."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"crank.cli.{COMMANDS[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="crank-mcp", prog_name="crank")
+def main() -> None:
+    """Turn APIs, endless streams and long jobs into tools for agents."""
