@@ -1,0 +1,1 @@
+"""The workspace: its model, and reading, checking and describing it."""

@@ -1,0 +1,255 @@
+"""The configuration model: what a workspace says, as frozen types."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from crank.protocols.contract import TransportBehavior
+from crank.protocols.settings import KIB, MIB, ByteSize, Duration, ExpressionText, Schema, about
+from crank.protocols.upstream import Upstream
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+_INSTANT = 0.001
+
+
+class ExecutionMode(StrEnum):
+    """How an operation is offered to agents."""
+
+    UNARY = "unary"
+    WINDOW = "window"
+    SESSION = "session"
+    ASYNC_JOB = "async_job"
+
+
+class AggregationMode(StrEnum):
+    """What an answer holds of a stream's items."""
+
+    RAW_ITEMS = "raw_items"
+    SUMMARY_ONLY = "summary_only"
+    SUMMARY_PLUS_SAMPLES = "summary_plus_samples"
+
+
+@frozen(kw_only=True)
+class ReconnectConfig:
+    """Opening a stream again after it breaks."""
+
+    attempts: int = field(
+        default=5, metadata=about("Tries in a row that may bring no new item.", minimum=1)
+    )
+    backoff: Duration = field(
+        default=0.5, metadata=about("The first pause; it doubles, with jitter.", minimum=0)
+    )
+
+
+@frozen(kw_only=True)
+class StreamingConfig:
+    """The limits of a window, a session, or a job over a stream."""
+
+    window: Duration = field(
+        default=5.0, metadata=about("How long a window collects.", minimum=_INSTANT)
+    )
+    max_items: int = field(default=100, metadata=about("Items in one answer.", minimum=1))
+    aggregation: AggregationMode = field(
+        default=AggregationMode.RAW_ITEMS, metadata=about("What an answer holds of the items.")
+    )
+    samples: int = field(default=5, metadata=about("Items shown beside a summary.", minimum=0))
+    buffer_items: int = field(
+        default=10_000, metadata=about("Items that a session holds.", minimum=1)
+    )
+    buffer_bytes: ByteSize = field(
+        default=8 * MIB, metadata=about("Bytes that a session holds.", minimum=1)
+    )
+    overflow: Literal["drop_oldest", "block"] = field(
+        default="drop_oldest",
+        metadata=about("With a full buffer: drop the oldest items, or stop reading the upstream."),
+    )
+    idle_timeout: Duration = field(
+        default=5 * MINUTE,
+        metadata=about("A session not polled for this long expires.", minimum=_INSTANT),
+    )
+    max_lifetime: Duration = field(
+        default=HOUR,
+        metadata=about("A session stops after this long, and can be drained.", minimum=_INSTANT),
+    )
+    reconnect: ReconnectConfig | None = field(
+        default=None, metadata=about("Open the stream again when it breaks. Off by default.")
+    )
+
+
+@frozen(kw_only=True)
+class JobConfig:
+    """How to follow work that the upstream does on its own. Requests are the protocol's."""
+
+    status: Any = field(
+        default=None, metadata=about("The request that asks how it stands; may use `${reply.x}`.")
+    )
+    result: Any = field(
+        default=None, metadata=about("The request for the result; may also use `${status.x}`.")
+    )
+    cancel: Any = field(default=None, metadata=about("The request that cancels it."))
+    done: ExpressionText | None = field(
+        default=None, metadata=about("Holds for a status once the work is done.", literal=True)
+    )
+    failed: ExpressionText | None = field(
+        default=None, metadata=about("Holds for a status once the work has failed.", literal=True)
+    )
+    progress: ExpressionText | None = field(
+        default=None, metadata=about("Picks the progress out of a status.", literal=True)
+    )
+    poll_interval: Duration = field(
+        default=1.0,
+        metadata=about("The pause between checks, unless the upstream names one.", minimum=0.01),
+    )
+    task: Literal["optional", "required"] | None = field(
+        default=None, metadata=about("Also publish the operation's own name, as an MCP task.")
+    )
+
+
+@frozen(kw_only=True)
+class ExecutionConfig:
+    """How an operation runs."""
+
+    mode: ExecutionMode = field(
+        default=ExecutionMode.UNARY, metadata=about("How it is offered to agents.")
+    )
+    transport: TransportBehavior | None = field(
+        default=None, metadata=about("How the exchange goes. Derived by default.")
+    )
+    timeout: Duration | None = field(
+        default=None,
+        metadata=about(
+            "The whole call (30s) or job (1h); for a window or session, the connect (30s).",
+            minimum=_INSTANT,
+        ),
+    )
+    retention: Duration | None = field(
+        default=None,
+        metadata=about(
+            "How long a finished session or cut result (10m), or a job (24h), stays readable.",
+            minimum=_INSTANT,
+        ),
+    )
+    streaming: StreamingConfig = field(factory=StreamingConfig, metadata=about("Stream limits."))
+    job: JobConfig = field(factory=JobConfig, metadata=about("Following deferred work."))
+
+    @property
+    def effective_timeout(self) -> float:
+        """`timeout`, or the mode's default."""
+        return self.timeout or (HOUR if self.mode == ExecutionMode.ASYNC_JOB else 30.0)
+
+    @property
+    def effective_retention(self) -> float:
+        """`retention`, or the mode's default."""
+        return self.retention or (DAY if self.mode == ExecutionMode.ASYNC_JOB else 10 * MINUTE)
+
+
+@frozen(kw_only=True)
+class OutputConfig:
+    """What of an upstream's data reaches the agent."""
+
+    redact: list[str] = field(
+        factory=list,
+        metadata=about("Keys or dotted paths to hide, at any depth, in any case.", literal=True),
+    )
+    where: ExpressionText | None = field(
+        default=None, metadata=about("Keep only the items for which this holds.", literal=True)
+    )
+    select: ExpressionText | None = field(
+        default=None, metadata=about("Reshape each item, or the result.", literal=True)
+    )
+    max_bytes: ByteSize = field(
+        default=32 * KIB, metadata=about("The whole payload, as compact JSON.", minimum=KIB)
+    )
+
+
+@frozen(kw_only=True)
+class Operation:
+    """One thing that an upstream does, which becomes a tool or a family of tools."""
+
+    upstream: str = field(metadata=about("The upstream's name.", literal=True))
+    description: str = field(default="", metadata=about("What a model is told.", literal=True))
+    title: str | None = field(default=None, metadata=about("A name for people.", literal=True))
+    input: Schema | None = field(
+        default=None, metadata=about("The arguments, as a JSON Schema.", literal=True)
+    )
+    request: Any = field(factory=dict, metadata=about("What to send, in the protocol's terms."))
+    execution: ExecutionConfig = field(factory=ExecutionConfig, metadata=about("How it runs."))
+    output: OutputConfig = field(factory=OutputConfig, metadata=about("What the agent sees."))
+    read_only: bool | None = field(
+        default=None, metadata=about("It changes nothing. Derived by default.")
+    )
+    destructive: bool | None = field(
+        default=None, metadata=about("It may destroy data. Derived by default.")
+    )
+    idempotent: bool | None = field(
+        default=None,
+        metadata=about("Repeating it is harmless: it is retried, and run again after a crash."),
+    )
+
+
+@frozen(kw_only=True)
+class ToolBinding:
+    """An operation in a toolset. A file may give just the operation's name."""
+
+    operation: str = field(metadata=about("The operation's name."))
+    alias: str | None = field(default=None, metadata=about("Its name in the toolset.", key="as"))
+
+
+@frozen(kw_only=True)
+class Toolset:
+    """A choice of operations, served at `/mcp/NAME`."""
+
+    tools: list[ToolBinding] = field(metadata=about("Its operations.", literal=True))
+    description: str = field(
+        default="", metadata=about("Instructions for clients that connect.", literal=True)
+    )
+    discovery: Literal["list", "search"] = field(
+        default="list",
+        metadata=about("`search` lists only tools to search, describe and call the rest."),
+    )
+
+
+@frozen(kw_only=True)
+class AccessConfig:
+    """Who may call."""
+
+    mode: Literal["open"] = field(default="open", metadata=about("What a caller must show."))
+    allowed_hosts: list[str] = field(
+        factory=list, metadata=about("`Host` names to accept beside the gateway's own.")
+    )
+    allowed_origins: list[str] = field(
+        factory=list, metadata=about("Browser origins to accept beside the gateway's own.")
+    )
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Bounds on the gateway as a whole."""
+
+    sessions: int = field(default=10_000, metadata=about("Running sessions.", minimum=1))
+    jobs: int = field(default=10_000, metadata=about("Running jobs.", minimum=1))
+    results_bytes: ByteSize = field(
+        default=256 * MIB,
+        metadata=about("Cut results kept for `crank_read`; the oldest go first.", minimum=KIB),
+    )
+    store_bytes: ByteSize = field(
+        default=4096 * MIB, metadata=about("The SQLite store's size.", minimum=MIB)
+    )
+    usage_retention: Duration = field(
+        default=7 * DAY, metadata=about("How long usage records are kept.", minimum=1)
+    )
+
+
+@frozen(kw_only=True)
+class Workspace:
+    """All of a gateway's configuration."""
+
+    version: Literal[1] = field(default=1, metadata=about("The format's version."))
+    upstreams: dict[str, Upstream] = field(factory=dict, metadata=about("The APIs, by name."))
+    operations: dict[str, Operation] = field(factory=dict, metadata=about("The tools, by name."))
+    toolsets: dict[str, Toolset] = field(factory=dict, metadata=about("Choices of operations."))
+    access: AccessConfig = field(factory=AccessConfig, metadata=about("Who may call."))
+    limits: Limits = field(factory=Limits, metadata=about("Bounds on the gateway."))
