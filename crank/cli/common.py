@@ -1,0 +1,92 @@
+"""What the commands share: options, output, and turning failures into exit statuses.
+
+JSON goes to stdout and all else to stderr.
+"""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+import trio
+
+from crank.errors import ToolError, UnknownTool
+from crank.protocols.jsontext import Json, encode
+from crank.workspace.problems import Problem, WorkspaceError
+
+TOOL_FAILED = 1
+BAD_USAGE = 2
+INTERRUPTED = 130
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+ResultT = TypeVar("ResultT")
+
+
+def workspace_options(command: CommandT) -> CommandT:
+    """Add `--workspace` and `--store`, passed as `workspace: Path` and `store: str | None`."""
+    store = click.option(
+        "--store", metavar="URL", help="Where run-time state is kept. [default: SQLite in .crank/]"
+    )
+    workspace = click.option(
+        "--workspace",
+        metavar="DIR",
+        type=click.Path(path_type=Path),
+        default=".",
+        help="The folder with crank.yaml. [default: the current one]",
+    )
+    return workspace(store(command))
+
+
+def print_json(value: Json, *, one_line: bool = False) -> None:
+    """Write a flushed line of UTF-8 JSON to stdout; on a terminal, indented unless `one_line`."""
+    text = encode(value)
+    if not one_line and sys.stdout.isatty():
+        text = msgspec.json.format(text, indent=2)
+    click.echo(text)
+
+
+def print_problems(problems: Sequence[Problem]) -> None:
+    """Write each problem to stderr."""
+    for problem in problems:
+        click.secho(str(problem), err=True, fg="red" if problem.severity == "error" else "yellow")
+
+
+def run(main: Callable[..., Awaitable[ResultT]], *args: object) -> ResultT:
+    """Run a command's async part, and exit with a message if it fails in an expected way."""
+    try:
+        return trio.run(main, *args)
+    except BaseException as error:
+        status = _report(_cause(error))
+        if status is None:
+            raise
+        sys.exit(status)
+
+
+def _cause(error: BaseException) -> BaseException:
+    """Look inside the groups that nurseries wrap around a lone exception."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def _report(error: BaseException) -> int | None:
+    match error:
+        case WorkspaceError():
+            print_problems(error.problems)
+            return BAD_USAGE
+        case ToolError():
+            click.echo(f"Error: {error.message}", err=True)
+            return BAD_USAGE if isinstance(error, UnknownTool) else TOOL_FAILED
+        case click.ClickException():
+            error.show()
+            return error.exit_code
+        case KeyboardInterrupt():
+            return INTERRUPTED
+        case BrokenPipeError():
+            # The reader has all it wants. Python would complain again as it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+    return None
