@@ -1,0 +1,177 @@
+"""Reading a description, and what it refers to, from files and URLs within bounds."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from ssl import SSLContext
+from urllib.parse import unquote, urljoin, urlsplit
+
+import httpx
+import trio
+
+from crank.protocols.importing import BadDescription
+from crank.protocols.settings import MIB
+
+MAX_DOCUMENT_BYTES = 64 * MIB
+MAX_TOTAL_BYTES = 256 * MIB
+MAX_DOCUMENTS = 10_000
+MAX_REDIRECTS = 5
+FETCH_TIMEOUT = 60.0
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):")  # one letter is a drive
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+
+def locate_source(source: str) -> str:
+    """Return what an operator typed as a URL or an absolute path."""
+    if source.lower().startswith("file://"):
+        return unquote(urlsplit(source).path)
+    return source if _URL.match(source) else os.path.abspath(os.path.expanduser(source))
+
+
+def shown(location: str) -> str:
+    """Return a location without the parts of a URL that may hold a credential."""
+    if not _URL.match(location):
+        return location
+    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", location, maxsplit=1)[0], count=1)
+
+
+class SourceDocuments:
+    """The documents of one import. Each is read once.
+
+    `headers` go only to the origin of `source`. If that is a URL, no local file is read outside
+    the `include` folders, which the operator named.
+    """
+
+    def __init__(
+        self, source: str, headers: Mapping[str, str] | None = None, include: Sequence[Path] = ()
+    ) -> None:
+        self._source = source
+        self._headers = dict(headers or {})
+        self._include = [folder.resolve() for folder in include]
+        self._read: dict[str, bytes] = {}
+        self._total_bytes = 0
+        self._moved: dict[str, str] = {}
+
+    def resolve(self, reference: str, base: str) -> str:
+        """Return where a reference in `base` points. A remote one may not name a local file."""
+        reference = reference.strip().replace("\\", "/")
+        if not reference:
+            return base
+        try:
+            target = urljoin(self._moved.get(base, base), reference) if _is_web(base) else reference
+            path = unquote(urlsplit(target).path if _scheme(target) == "file" else target)
+        except ValueError:
+            raise BadDescription(f"{shown(base)} has a reference that is not a URL.") from None
+        if _is_web(target):
+            return target
+        if _URL.match(base):
+            raise BadDescription(
+                f"{shown(base)} refers to {shown(target)}, but a remote description may not pull "
+                "in local files. Download it and import the copy, if you trust it."
+            )
+        if _scheme(target) not in ("", "file"):
+            raise BadDescription(f"{shown(target)} is neither a file nor an HTTP URL.")
+        return os.path.normpath(os.path.join(os.path.dirname(base), path))
+
+    async def read(self, location: str) -> bytes:
+        """Return the document at a path or URL."""
+        if location in self._read:
+            return self._read[location]
+        if len(self._read) >= MAX_DOCUMENTS or self._total_bytes > MAX_TOTAL_BYTES:
+            raise BadDescription(
+                f"The description is made of more than {MAX_DOCUMENTS} documents or "
+                f"{MAX_TOTAL_BYTES // MIB} MiB. Import a part of it."
+            )
+        if _is_web(location):
+            data = await self._fetch(location)
+        elif _URL.match(location):
+            raise BadDescription(f"{shown(location)} is neither a file nor an HTTP URL.")
+        else:
+            data = await trio.to_thread.run_sync(self._read_file, location, abandon_on_cancel=True)
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise BadDescription(
+                f"{shown(location)} is larger than {MAX_DOCUMENT_BYTES // MIB} MiB."
+            )
+        self._read[location] = data
+        self._total_bytes += len(data)
+        return data
+
+    def _read_file(self, location: str) -> bytes:
+        path = Path(location)
+        try:
+            if _URL.match(self._source) and not any(
+                map(path.resolve().is_relative_to, self._include)
+            ):
+                raise BadDescription(
+                    f"A remote description may not pull in local files, such as {location}."
+                )
+            # The source may be a pipe; one that it merely refers to would never end.
+            if location != self._source and path.exists() and not path.is_file():
+                raise BadDescription(f"{location} is not a regular file.")
+            with path.open("rb") as file:
+                return file.read(MAX_DOCUMENT_BYTES + 1)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise BadDescription(f"Cannot read {location}: {cause}.") from error
+
+    async def _fetch(self, location: str) -> bytes:
+        try:
+            with trio.fail_after(FETCH_TIMEOUT):
+                async with httpx.AsyncClient(verify=self._tls, timeout=None) as client:
+                    return await self._follow(client, location)
+        except trio.TooSlowError:
+            cause = f"no whole answer came within {FETCH_TIMEOUT:.0f} s"
+        except httpx.NetworkError as error:
+            cause = f"the connection failed ({str(error) or type(error).__name__})"
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            cause = f"the request failed ({type(error).__name__})"
+        raise BadDescription(f"Cannot fetch {shown(location)}: {cause}.")
+
+    async def _follow(self, client: httpx.AsyncClient, location: str) -> bytes:
+        url = location
+        for _ in range(MAX_REDIRECTS + 1):
+            own = self._headers if _origin(url) == _origin(self._source) else {}
+            async with client.stream("GET", url, headers=own) as response:
+                if not response.has_redirect_location:
+                    self._moved[location] = url
+                    return await _body(response, location)
+                url = self.resolve(response.headers["location"], url)
+        raise BadDescription(f"{shown(location)} redirects more than {MAX_REDIRECTS} times.")
+
+    @cached_property
+    def _tls(self) -> SSLContext:
+        return httpx.create_ssl_context()
+
+
+async def _body(response: httpx.Response, location: str) -> bytes:
+    if not response.is_success:
+        hint = " Pass a credential with --header." if response.status_code in (401, 403) else ""
+        raise BadDescription(f"{shown(location)} answered {response.status_code}.{hint}")
+    # One layer inflates a chunk about a thousandfold at most; stacked layers have no bound.
+    if "," in response.headers.get("content-encoding", ""):
+        raise BadDescription(f"{shown(location)} is compressed more than once.")
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > MAX_DOCUMENT_BYTES:
+            break
+    return bytes(body)
+
+
+def _scheme(location: str) -> str:
+    match = _SCHEME.match(location)
+    return match[1].lower() if match else ""
+
+
+def _is_web(location: str) -> bool:
+    return _scheme(location) in ("http", "https")
+
+
+def _origin(location: str) -> tuple[str, str, int | None] | None:
+    if not _is_web(location):
+        return None
+    url = httpx.URL(location)
+    return url.scheme, url.host, url.port
