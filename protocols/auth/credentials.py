@@ -1,0 +1,88 @@
+"""Turning an upstream's `auth` settings into grants."""
+
+from typing import TYPE_CHECKING
+
+from crank.protocols.auth.grant import Grant, basic_token
+from crank.protocols.contract import AdapterContext
+from crank.protocols.errors import ConfigError
+from crank.protocols.headers import configured_value, header_name
+from crank.protocols.secrets import REDACTED
+from crank.protocols.templates import Scope, render_text
+from crank.protocols.upstream import ApiKeyAuth, BasicAuth, BearerAuth, NetworkUpstream, OAuth2Auth
+
+if TYPE_CHECKING:
+    from crank.protocols.auth.oauth import TokenSource
+
+_NO_GRANT = Grant()
+
+
+class Credentials:
+    """One upstream's credential. Creating it does no I/O."""
+
+    def __init__(self, upstream: NetworkUpstream, context: AdapterContext) -> None:
+        self._auth = upstream.auth
+        self._scope = Scope(context.secrets)
+        self._tokens: TokenSource | None = None
+        if isinstance(upstream.auth, OAuth2Auth):
+            # It brings in the HTTP client, which other protocols may not need.
+            from crank.protocols.auth import oauth
+
+            self._tokens = oauth.TokenSource(upstream.auth, upstream, context)
+
+    async def current(self) -> Grant:
+        """Return the grant to send now. Raises `ConfigError`, or an issuer's `UpstreamError`."""
+        return await self._tokens.current() if self._tokens else self._configured()
+
+    def reject(self, grant: Grant) -> bool:
+        """Note that the upstream refused a grant, and say whether a fresh one is worth one try."""
+        if self._tokens:
+            self._tokens.discard(grant)
+            return True
+        return self._configured() != grant
+
+    def masked(self) -> Grant:
+        """Return a grant of the right shape that holds no secret."""
+        match self._auth:
+            case None:
+                return _NO_GRANT
+            case ApiKeyAuth():
+                return self._place_key(self._auth, REDACTED)
+            case BasicAuth():
+                return Grant({"authorization": f"Basic {REDACTED}"})
+            case _:
+                return Grant({"authorization": f"Bearer {REDACTED}"})
+
+    async def aclose(self) -> None:
+        """Release the connection to the issuer, if there is one."""
+        if self._tokens:
+            await self._tokens.aclose()
+
+    def _configured(self) -> Grant:
+        """Render the settings anew each time, as a secret file may have been rotated."""
+        remember = self._scope.secrets.remember
+        match self._auth:
+            case BearerAuth(token=template):
+                return Grant({"authorization": f"Bearer {self._secret(template, 'token')}"})
+            case BasicAuth(username=username, password=password):
+                token = basic_token(
+                    render_text(username, self._scope), remember(render_text(password, self._scope))
+                )
+                return Grant({"authorization": f"Basic {remember(token)}"})
+            case ApiKeyAuth(value=template):
+                return self._place_key(self._auth, self._secret(template, "value"))
+            case _:
+                return _NO_GRANT
+
+    def _secret(self, template: str, key: str) -> str:
+        text = configured_value(render_text(template, self._scope), path=("auth", key))
+        if not text:
+            raise ConfigError("the credential is empty", path=("auth", key), fix="give it a value")
+        return self._scope.secrets.remember(text)
+
+    def _place_key(self, auth: ApiKeyAuth, key: str) -> Grant:
+        name = render_text(auth.name, self._scope)
+        if auth.location == "query":
+            return Grant(query={name: key})
+        if auth.location == "cookie":
+            return Grant({"cookie": f"{name}={key}"})
+        return Grant({header_name(name): key})

@@ -1,0 +1,44 @@
+"""A credential, in the form in which it is sent."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from urllib.parse import quote, unquote_plus, urlencode
+
+from attrs import field, frozen
+
+
+@frozen
+class Grant:
+    """What to add to a request. Header names are in lower case."""
+
+    headers: dict[str, str] = field(factory=dict, repr=False)
+    query: dict[str, str] = field(factory=dict, repr=False)
+
+    def add_to_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Return the headers with this grant's, which win. Cookies are joined."""
+        merged = {**headers, **self.headers}
+        if "cookie" in headers and "cookie" in self.headers:
+            merged["cookie"] += f"; {headers['cookie']}"
+        return merged
+
+    def add_to_url(self, url: str) -> str:
+        """Return a URL, or a path, with this grant's parameters in place of any so named."""
+        if not self.query:
+            return url
+        url = self.remove_from_url(url)
+        return url + ("&" if "?" in url else "?") + urlencode(self.query, quote_via=quote)
+
+    def remove_from_url(self, url: str) -> str:
+        """Return a URL, or a path, without this grant's parameters."""
+        path, _, query = url.partition("?")
+        kept = [
+            pair
+            for pair in query.split("&")
+            if pair and unquote_plus(pair.partition("=")[0]) not in self.query
+        ]
+        return f"{path}?{'&'.join(kept)}" if kept else path
+
+
+def basic_token(username: str, password: str) -> str:
+    """Return what follows `Basic` in an authorization header."""
+    return b64encode(f"{username}:{password}".encode()).decode()

@@ -1,0 +1,28 @@
+"""REST upstreams: requests and replies, SSE and JSON-lines streams, and deferred jobs."""
+
+from crank.protocols.contract import Adapter, AdapterContext, ProtocolSpec, TransportBehavior
+from crank.protocols.importing import Imported, ImportRequest
+from crank.protocols.rest.config import RestRequest, RestUpstream
+
+
+def _create_adapter(upstream: RestUpstream, context: AdapterContext) -> Adapter[RestRequest]:
+    from crank.protocols.rest.adapter import RestAdapter
+
+    return RestAdapter(upstream, context)
+
+
+async def _import_openapi(request: ImportRequest) -> Imported:
+    from crank.protocols.rest.openapi import import_openapi
+
+    return await import_openapi(request)
+
+
+PROTOCOL = ProtocolSpec(
+    name="rest",
+    title="REST",
+    upstream_type=RestUpstream,
+    request_type=RestRequest,
+    transports=frozenset(TransportBehavior) - {TransportBehavior.DUPLEX},
+    create_adapter=_create_adapter,
+    importers={"openapi": _import_openapi},
+)
