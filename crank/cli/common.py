@@ -58,7 +58,7 @@ def run(main: Callable[..., Awaitable[ResultT]], *args: object) -> ResultT:
     """Run a command's async part, and exit with a message if it fails in an expected way."""
     try:
         return trio.run(main, *args)
-    except BaseException as error:
+    except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         status = _report(_cause(error))
         if status is None:
             raise

@@ -1,0 +1,94 @@
+"""Faults found while structuring, and the wording that they share."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from attrs import NOTHING, evolve, frozen
+
+from crank.protocols.errors import KeyPath
+from crank.workspace.problems import Problem
+
+MAX_LISTED = 15
+MAX_QUOTED = 60
+
+
+@frozen
+class KeyProblem(Problem):
+    """An unknown key. Its object is still whole, so it can be checked further."""
+
+
+class Invalid(Exception):
+    """A value is at fault. `salvage` is what could be made of it, so that checking can go on."""
+
+    def __init__(self, problems: Iterable[Problem], salvage: Any = NOTHING) -> None:
+        self.problems = list(problems)
+        self.salvage = salvage
+        super().__init__(self.problems)
+
+
+def invalid(message: str, fix: str | None = None, path: KeyPath = ()) -> Invalid:
+    """Build the exception for one fault."""
+    return Invalid([Problem(path, message, fix)])
+
+
+def under(path: KeyPath, problems: Iterable[Problem]) -> list[Problem]:
+    """Return problems with their paths led from further up."""
+    return [evolve(problem, path=(*path, *problem.path)) for problem in problems]
+
+
+def expected(wanted: str, value: object, fix: str | None = None) -> Invalid:
+    """Build the fault for a value of the wrong kind. It is never quoted: it may be a secret."""
+    return invalid(f"expected {wanted}, but found {_kind_of(value)}", fix)
+
+
+def _kind_of(value: object) -> str:
+    kinds = {bool: "a boolean", int: "a number", float: "a number", str: "text"}
+    for kind, name in (kinds | {list: "a list", dict: "a mapping", type(None): "nothing"}).items():
+        if isinstance(value, kind):
+            return name
+    return f"a Python {type(value).__name__}"
+
+
+def quoted(name: object) -> str:
+    """Quote only the first word of a name: what follows, as after `Bearer`, may be a secret."""
+    first, *rest = str(name).split() or [""]
+    return f"`{first[:MAX_QUOTED]}{'…' if rest or len(first) > MAX_QUOTED else ''}`"
+
+
+def closest(name: str, known: Collection[str]) -> str | None:
+    """Return the known name that was probably meant."""
+    by_letters = {_letters(each): each for each in known}
+    for match in difflib.get_close_matches(_letters(name), by_letters, n=1, cutoff=0.66):
+        return by_letters[match]
+    words = _words(name)
+    related = [each for each in known if words <= _words(each) or _words(each) <= words]
+    return related[0] if len(related) == 1 else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name[: 2 * MAX_QUOTED].lower())
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[-_ ]", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def suggest(name: str, known: Collection[str]) -> str | None:
+    """Word the fix for an unknown name."""
+    if match := closest(name, known):
+        return f"did you mean `{match}`?"
+    return f"use one of {listed(known)}" if known else None
+
+
+def listed(names: Iterable[object]) -> str:
+    """List the first few names."""
+    names = [f"`{name}`" for name in names]
+    return ", ".join(names[:MAX_LISTED]) + (", …" if len(names) > MAX_LISTED else "")
+
+
+def glued(key: str) -> Problem:
+    """Report `{key:value}`, which YAML reads as one key, without showing the value."""
+    name = key.partition(":")[0]
+    return Problem((name,), "the key and its value are read as one word", "put a space after `:`")

@@ -1,0 +1,56 @@
+"""Checking the JSON Schemas that a workspace holds."""
+
+from typing import NoReturn
+
+import jsonschema_rs
+
+from crank.protocols.jsontext import JsonObject
+from crank.workspace import scalars
+from crank.workspace.faults import expected, invalid, suggest
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_EXAMPLE = "`{type: object, properties: {id: {type: string}}, required: [id]}`"
+_SAYS_OBJECT = {"properties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"}
+_MAX_REASON = 200
+
+
+def json_schema(value: object) -> JsonObject:
+    """Take a valid JSON Schema that refers to nothing outside itself."""
+    if not isinstance(value, dict):
+        raise expected("a JSON Schema", value, f"write it like {_EXAMPLE}")
+    schema: JsonObject = scalars.json(value)
+    try:
+        jsonschema_rs.validator_for(schema, retriever=_refuse)
+    except jsonschema_rs.ValidationError as error:
+        path = tuple(error.instance_path)
+        reason = error.message.splitlines()[0][:_MAX_REASON]
+        raise invalid(f"not a valid JSON Schema: {reason}", _fix(error), path) from None
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise invalid(f"not a valid JSON Schema: {str(error)[:_MAX_REASON]}") from None
+    return schema
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise LookupError("only references within the schema are followed")
+
+
+def _fix(error: jsonschema_rs.ValidationError) -> str | None:
+    keyword = error.instance_path[-1] if error.instance_path else None
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
+        return "copy the schema under `$defs`, and refer to it as `#/$defs/NAME`"
+    if keyword == "type" and error.instance is None:
+        return 'write `"null"` in quotes'
+    if keyword == "type" and isinstance(error.instance, str):
+        return suggest(error.instance, _TYPES)
+    if keyword == "required":
+        return "list the names beside `properties`, as in `required: [id]`"
+    return f"correct it by JSON Schema 2020-12, as in {_EXAMPLE}"
+
+
+def with_object_root(schema: JsonObject) -> JsonObject:
+    """Return a tool's schema with the `type: object` that MCP demands. Raises `Invalid`."""
+    if schema.get("type") == "object":
+        return schema
+    if "type" not in schema and (not schema or _SAYS_OBJECT & schema.keys()):
+        return {"type": "object", **schema}
+    raise invalid("a tool's arguments must be an object", f"write it like {_EXAMPLE}", ("type",))

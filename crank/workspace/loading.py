@@ -1,0 +1,205 @@
+"""Loading a workspace, with every fault that can be found without an adapter.
+
+A faulty entry is kept where it can still be checked truthfully, as when a key is misspelt or a
+limit is out of range. Otherwise it is left out, and so, silently, is whatever depends on it. Either
+way there is an error, and the result is only for further checks, not for serving.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from attrs import NOTHING, evolve, field, frozen
+
+from crank.protocols.contract import ProtocolSpec
+from crank.protocols.errors import KeyPath
+from crank.protocols.jsontext import Json
+from crank.protocols.upstream import Upstream
+from crank.protocols.yamltext import Document
+from crank.workspace import rules
+from crank.workspace.convert import structure, variant_for
+from crank.workspace.faults import Invalid, KeyProblem, quoted, suggest, under
+from crank.workspace.files import find_files, read_file
+from crank.workspace.inputs import with_object_root
+from crank.workspace.merging import Merged
+from crank.workspace.model import AccessConfig, Limits, Operation, Toolset, Workspace
+from crank.workspace.problems import Problem, WorkspaceError
+
+T = TypeVar("T")
+
+# A fault under one of these keys cannot mislead the checks of the rest of its entry.
+_INDEPENDENT = frozenset(
+    {"description", "title", "output", "streaming", "timeout", "retention", "poll_interval"}
+    | {"read_only", "destructive", "idempotent"}
+    | {"retries", "forward_headers", "max_concurrency", "max_reply_bytes", "max_message_bytes"}
+)
+_JOB_SOURCES = {
+    "status": ("args", "reply"),
+    "result": ("args", "reply", "status"),
+    "cancel": ("args", "reply", "status"),
+}
+
+
+@frozen
+class Loaded:
+    """A workspace's usable entries, and its problems in the order of files and lines."""
+
+    workspace: Workspace
+    root: Path
+    problems: tuple[Problem, ...]
+    locate: Callable[[Problem], Problem] = field(repr=False, eq=False)  # fills in file and line
+
+
+def load_workspace(folder: Path, protocols: Mapping[str, ProtocolSpec]) -> Loaded:
+    """Read and check a folder's files. A user's fault is a problem, never an exception."""
+    merged = Merged()
+    files = _readable(merged, find_files, folder) or []
+    for path in files:
+        name = path.relative_to(folder).as_posix()
+        if document := _readable(merged, read_file, path, name):
+            merged.add(name, document)
+    return _Loader(merged, protocols).load(folder.absolute())
+
+
+def parse_workspace(data: Json, protocols: Mapping[str, ProtocolSpec], root: Path) -> Loaded:
+    """Check a workspace given as JSON, whose relative paths start at `root`."""
+    merged = Merged()
+    merged.add(None, Document(data))
+    return _Loader(merged, protocols).load(root)
+
+
+def in_file_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """Sort located problems as a person would meet them."""
+    return tuple(sorted(problems, key=lambda each: (each.file or "", each.line or 0)))
+
+
+def _readable(merged: Merged, read: Callable[..., T], *args: object) -> T | None:
+    try:
+        return read(*args)
+    except WorkspaceError as error:
+        merged.problems += error.problems
+        merged.complete = False
+        return None
+
+
+def _salvage(
+    problems: list[Problem], path: KeyPath, build: Callable[..., T], *args: Any
+) -> T | None:
+    try:
+        return build(*args)
+    except Invalid as error:
+        problems += under(path, error.problems)
+        return None if error.salvage is NOTHING else error.salvage
+
+
+def _misleads(problem: Problem) -> bool:
+    if problem.severity == "warning" or isinstance(problem, KeyProblem):
+        return False
+    path = problem.path[1:] if problem.path[:1] == ("execution",) else problem.path
+    return not path or path[0] not in _INDEPENDENT
+
+
+class _Loader:
+    def __init__(self, merged: Merged, protocols: Mapping[str, ProtocolSpec]) -> None:
+        self._merged = merged
+        self._protocols = protocols
+        self._problems: list[Problem] = []
+        self._specs: dict[str, ProtocolSpec] = {}  # by upstream, faulty ones included
+
+    def load(self, root: Path) -> Loaded:
+        sections = self._merged.sections
+        upstreams = self._section("upstreams", self._upstream, rules.check_name)
+        operations = self._section("operations", self._operation, rules.check_tool_name)
+        operations = {name: op for name, op in operations.items() if op.upstream in upstreams}
+        toolsets = {
+            name: evolve(each, tools=[tool for tool in each.tools if tool.operation in operations])
+            for name, each in self._section("toolsets", self._toolset, rules.check_name).items()
+        }
+        access = _salvage(self._problems, ("access",), structure, sections["access"], AccessConfig)
+        limits = _salvage(self._problems, ("limits",), structure, sections["limits"], Limits)
+        self._problems += under(("access",), rules.check_templates(access))
+        workspace = Workspace(
+            upstreams=upstreams,
+            operations=operations,
+            toolsets=toolsets,
+            access=access or AccessConfig(),
+            limits=limits or Limits(),
+        )
+        problems = [*self._merged.problems, *map(self._merged.locate, self._problems)]
+        return Loaded(workspace, root, in_file_order(problems), self._merged.locate)
+
+    def _section(
+        self,
+        section: str,
+        build: Callable[[str, Json, list[Problem]], T | None],
+        check_name: Callable[[str], Iterable[Problem]],
+    ) -> dict[str, T]:
+        entries = {}
+        for name, data in self._merged.sections[section].items():
+            problems = list(check_name(name))
+            entry = build(name, data, problems)
+            self._problems += under((section, name), problems)
+            if entry is not None and not any(map(_misleads, problems)):
+                entries[name] = entry
+        return entries
+
+    def _upstream(self, name: str, data: Json, problems: list[Problem]) -> Upstream | None:
+        spec = _salvage(problems, (), variant_for, data, "protocol", self._protocols)
+        if spec is None:
+            return None
+        self._specs[name] = spec
+        upstream: Upstream | None = _salvage(problems, (), structure, data, spec.upstream_type)
+        if upstream is None:
+            return None
+        problems += rules.check_upstream(upstream)
+        return evolve(upstream, protocol=spec.name)
+
+    def _operation(self, _: str, data: Json, problems: list[Problem]) -> Operation | None:
+        operation: Operation | None = _salvage(problems, (), structure, data, Operation)
+        if operation is None:
+            return None
+        if not any(problem.path[:1] == ("execution",) for problem in problems):
+            problems += rules.check_effects(operation.execution)
+        problems += rules.check_operation(operation)
+        if operation.input is not None:
+            schema = _salvage(problems, ("input",), with_object_root, operation.input)
+            operation = evolve(operation, input=schema)
+        problems += self._reference("upstreams", operation.upstream, ("upstream",))
+        spec = self._specs.get(operation.upstream)
+        return spec and _with_requests(operation, spec.request_type, problems)
+
+    def _toolset(self, _: str, data: Json, problems: list[Problem]) -> Toolset | None:
+        toolset: Toolset | None = _salvage(problems, (), structure, data, Toolset)
+        for index, binding in enumerate(toolset.tools if toolset else ()):
+            problems += self._reference("operations", binding.operation, ("tools", index))
+            if binding.alias is not None:
+                problems += under(("tools", index, "as"), rules.check_tool_name(binding.alias))
+        return toolset
+
+    def _reference(self, section: str, name: str, path: KeyPath) -> list[Problem]:
+        known = self._merged.sections[section]
+        if name in known or not self._merged.complete:
+            return []
+        fix = suggest(name, known) or f"define it under `{section}`"
+        return [Problem(path, f"there is no {section[:-1]} {quoted(name)}", fix)]
+
+
+def _with_requests(operation: Operation, kind: type, problems: list[Problem]) -> Operation:
+    """Turn an operation's requests into its protocol's own type."""
+
+    def request(path: KeyPath, data: Json, sources: Collection[str]) -> object:
+        built: object = _salvage(problems, path, structure, {} if data is None else data, kind)
+        problems.extend(under(path, rules.check_templates(built, sources)))
+        return built
+
+    execution = operation.execution
+    follow_ups: dict[str, Any] = {
+        key: request(("execution", "job", key), data, sources)
+        for key, sources in _JOB_SOURCES.items()
+        if (data := getattr(execution.job, key)) is not None
+    }
+    if follow_ups:
+        execution = evolve(execution, job=evolve(execution.job, **follow_ups))
+    return evolve(
+        operation, request=request(("request",), operation.request, ("args",)), execution=execution
+    )

@@ -1,0 +1,143 @@
+"""What must hold beyond types. Paths start at the entry that is checked."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from crank.protocols.errors import ConfigError, KeyPath
+from crank.protocols.secrets import looks_secret
+from crank.protocols.settings import templates_in
+from crank.protocols.templates import OPERATOR_SOURCES, placeholders
+from crank.protocols.upstream import Upstream
+from crank.workspace.model import AggregationMode, ExecutionConfig, ExecutionMode, Operation
+from crank.workspace.problems import Problem
+
+RESERVED_PREFIX = "crank_"
+# MCP allows 128 characters and many clients 64; the longest suffix, `_result`, takes seven.
+MAX_NAME_LENGTH = 121
+MAX_PORTABLE_NAME_LENGTH = 57
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_UNFORWARDABLE = re.compile(
+    "authorization|proxy-.*|connection|keep-alive|te|trailer|transfer-encoding|upgrade|host"
+    "|content-length|mcp-.*|last-event-id",
+    re.I,
+)
+# JSONPath and JMESPath, which as plain keys would match nothing and so hide nothing.
+_SELECTOR_SYNTAX = re.compile(r"^\$\.|\[[0-9*]*\]|\*")
+
+_UNARY, _WINDOW, _SESSION, _JOB = ExecutionMode
+_MODES_THAT_USE = {
+    "window": (_WINDOW,),
+    "max_items": (_WINDOW, _SESSION),
+    "aggregation": (_WINDOW, _SESSION, _JOB),
+    "samples": (_WINDOW, _SESSION, _JOB),
+    "reconnect": (_WINDOW, _SESSION, _JOB),
+    "buffer_items": (_SESSION, _JOB),
+    "buffer_bytes": (_SESSION, _JOB),
+    "overflow": (_SESSION,),
+    "idle_timeout": (_SESSION,),
+    "max_lifetime": (_SESSION,),
+}
+_CRANKS_ARGUMENT = {_WINDOW: "collect", _SESSION: "collect", _JOB: "idempotency_key"}
+_DEFAULTS = ExecutionConfig()
+_WHERE_SOURCES_WORK = {
+    "args": "use it in an operation's `request`; here, use `${env.NAME}` or `${file.PATH}`",
+    "reply": "it is a job's first answer, for the requests under `execution.job`",
+    "status": "it is a job's latest status, for `execution.job.result` and `cancel`",
+}
+
+
+def check_name(name: str) -> Iterator[Problem]:
+    """Check that a name can stand in a URL, a file's name and a tool's."""
+    if not _NAME.fullmatch(name):
+        better = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")
+        fix = f"rename it, to `{better}` for example" if better else "rename it"
+        yield Problem((), "a name has only ASCII letters, digits and, inside it, `_-.`", fix)
+    elif len(name) > MAX_NAME_LENGTH:
+        yield Problem((), f"a name has at most {MAX_NAME_LENGTH} characters", "shorten it")
+
+
+def check_tool_name(name: str) -> Iterator[Problem]:
+    """Check an operation's name or an alias."""
+    if faults := list(check_name(name)):
+        yield from faults
+    elif name.startswith(RESERVED_PREFIX):
+        yield Problem((), f"names that begin with `{RESERVED_PREFIX}` are reserved", "rename it")
+    elif "." in name or len(name) > MAX_PORTABLE_NAME_LENGTH:
+        fix = f"use no dots and at most {MAX_PORTABLE_NAME_LENGTH} characters"
+        yield Problem((), "some clients refuse a tool with this name", fix, "warning")
+
+
+def check_templates(settings: object, sources: Collection[str] = ()) -> Iterator[Problem]:
+    """Check each template's syntax, and that it uses only `env`, `file` and these sources."""
+    for path, template, facts in templates_in(settings):
+        # A protocol's own `reply` settings describe the answer, so they may refer to it.
+        allowed = {*OPERATOR_SOURCES, *sources, *(["reply"] if path[0] == "reply" else [])}
+        try:
+            used = dict.fromkeys(each.source for each in placeholders(template))
+        except ConfigError as error:
+            secret = facts.secret or not sources or looks_secret(str(path[-1]))
+            yield Problem(
+                path, "a `${` starts no placeholder" if secret else error.message, error.fix
+            )
+            continue
+        for source in (source for source in used if source not in allowed):
+            yield Problem(path, f"`${{{source}.…}}` has no value here", _WHERE_SOURCES_WORK[source])
+
+
+def check_upstream(upstream: Upstream) -> Iterator[Problem]:
+    """Check what all protocols' upstreams share."""
+    yield from check_templates(upstream)
+    for index, name in enumerate(upstream.forward_headers):
+        path = ("forward_headers", index)
+        if not _HEADER_NAME.fullmatch(name):
+            yield Problem(path, "this is not a header's name", "list names only, without values")
+        elif name.lower() == "authorization":
+            fix = "remove it, and give the upstream a credential of its own with `auth`"
+            yield Problem(path, "a caller's `Authorization` is never passed on", fix)
+        elif _UNFORWARDABLE.fullmatch(name):
+            yield Problem(path, f"`{name}` belongs to the caller's own connection", "remove it")
+
+
+def check_operation(operation: Operation) -> Iterator[Problem]:
+    """Check an operation, apart from its requests."""
+    reserved = _CRANKS_ARGUMENT.get(operation.execution.mode)
+    if reserved and reserved in (operation.input or {}).get("properties", ()):
+        yield Problem(
+            ("input", "properties", reserved),
+            f"`{reserved}` is Crank's own argument in {operation.execution.mode} mode",
+            "rename it; the request can still send it under the upstream's name",
+        )
+    for index, path in enumerate(operation.output.redact):
+        if _SELECTOR_SYNTAX.search(path) or not all(map(str.strip, path.split("."))):
+            yield Problem(
+                ("output", "redact", index),
+                "this is not a key or a dotted path",
+                "write it like `card.number`, which matches at any depth and through arrays",
+            )
+
+
+def check_effects(execution: ExecutionConfig) -> Iterator[Problem]:
+    """Warn of settings that the mode ignores."""
+    streaming = execution.streaming
+    changed: dict[KeyPath, tuple[ExecutionMode, ...]] = {
+        ("streaming", key): modes
+        for key, modes in _MODES_THAT_USE.items()
+        if getattr(streaming, key) != getattr(_DEFAULTS.streaming, key)
+    }
+    if execution.job != _DEFAULTS.job:
+        changed["job",] = (_JOB,)
+    if execution.retention is not None:
+        changed["retention",] = (_UNARY, _SESSION, _JOB)
+    sampled = streaming.aggregation == AggregationMode.SUMMARY_PLUS_SAMPLES
+    for path, modes in changed.items():
+        if execution.mode not in modes:
+            message = f"this has no effect in {execution.mode} mode"
+            fix = f"remove it, or set `execution.mode` to {' or '.join(modes)}"
+        elif path[-1] == "samples" and not sampled:
+            message = f"this has no effect with {streaming.aggregation}"
+            fix = "remove it, or set `aggregation: summary_plus_samples`"
+        else:
+            continue
+        yield Problem(("execution", *path), message, fix, "warning")
