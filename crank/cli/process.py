@@ -1,0 +1,55 @@
+"""Process-wide set-up, which only the long-running commands may do."""
+
+import gc
+import logging
+import signal
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import click
+import trio
+
+from crank.cli.common import CommandT
+from crank.server.descriptors import raise_descriptor_limit
+
+_LEVELS = ("debug", "info", "warning", "error")
+# Young collections are the costly ones when many sessions are alive; the default is 700.
+_YOUNG_OBJECTS = 50_000
+
+
+def log_level_option(command: CommandT) -> CommandT:
+    """Add `--log-level`, passed as `log_level: str`."""
+    return click.option(
+        "--log-level",
+        type=click.Choice(_LEVELS, case_sensitive=False),
+        default="info",
+        show_default=True,
+        help="The least that is logged, to stderr.",
+    )(command)
+
+
+def prepare_process(log_level: str) -> None:
+    """Log to stderr, and allow as many open files as the system does."""
+    # Libraries stay at warnings: below that, they log URLs and headers that may hold credentials.
+    logging.basicConfig(
+        stream=sys.stderr,
+        level=logging.ERROR if log_level == "error" else logging.WARNING,
+        format="%(asctime)s %(levelname)s %(name)s: %(message)s",
+    )
+    logging.getLogger("crank").setLevel(log_level.upper())
+    raise_descriptor_limit()
+
+
+def tune_collector() -> None:
+    """Once start-up is over, stop the garbage collector from walking what it made."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS, 20, 20)
+
+
+@contextmanager
+def stop_signals() -> Iterator[AsyncIterator[int]]:
+    """Receive SIGTERM and SIGINT instead of dying of them."""
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        yield signals

@@ -1,0 +1,1 @@
+"""The Streamable HTTP transport, as a plain ASGI app."""

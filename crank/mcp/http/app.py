@@ -1,0 +1,28 @@
+"""The MCP endpoint as an app for a host to mount."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from crank.mcp.background import open_background
+from crank.mcp.http.asgi import AsgiApp
+from crank.mcp.http.endpoint import Endpoint, Identify, anyone
+from crank.mcp.http.guard import Guard
+from crank.runtime.core import Runtime
+
+
+@asynccontextmanager
+async def open_mcp_app(
+    runtime: Runtime, *, prefix: str = "", identify: Identify = anyone
+) -> AsyncIterator[AsgiApp]:
+    """Yield an ASGI app, for a server on trio, that speaks MCP over HTTP.
+
+    It serves all tools where it is mounted, and each toolset one segment below. If the host
+    leaves the mount's path in the request without setting `root_path`, give it as `prefix`.
+    `identify` names each request's caller, from its headers and toolset.
+
+    Leaving the block ends open streams, and gives calls in flight a short time to finish.
+    """
+    async with open_background() as nursery:
+        endpoint = Endpoint(runtime, nursery, prefix, identify)
+        yield Guard(endpoint, runtime)
+        await endpoint.drain()

@@ -1,0 +1,149 @@
+"""The stdio transport: one message to a line, each way."""
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+import trio
+
+from crank.mcp.background import open_background
+from crank.mcp.dispatcher import Dispatcher
+from crank.mcp.methods import LIST_CHANGED, LISTEN
+from crank.mcp.outbox import Outbox
+from crank.mcp.wire import (
+    INVALID_REQUEST,
+    MAX_MESSAGE_BYTES,
+    TOO_LARGE,
+    RpcError,
+    encode_error,
+    encode_notification,
+    id_of,
+    parse_json,
+    read_message,
+)
+from crank.mcp.work import Peer, Work
+from crank.runtime.core import Runtime
+from crank.runtime.requests import LOCAL_CALLER
+
+# Past this many unanswered requests, input waits in its pipe.
+MAX_UNANSWERED = 256
+
+logger = logging.getLogger(__name__)
+
+
+class StdioServer:
+    """Serves one client. `read` returns no bytes at the end of input."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        toolset: str | None,
+        read: Callable[[], Awaitable[bytes]],
+        write: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        self._dispatcher = Dispatcher(runtime)
+        self._peer = Peer(LOCAL_CALLER, toolset, anonymous=False)
+        self._read = read
+        self._write = write
+        self._writing = trio.StrictFIFOLock()
+        self._unanswered = 0
+        self._answered = trio.Event()
+        self._reading = trio.CancelScope()
+
+    async def run(self) -> None:
+        """Serve until input ends, and answer all that was read."""
+        async with open_background() as background:
+            background.start_soon(self._announce_changes)
+            async with trio.open_nursery() as requests:
+                with self._reading:
+                    async with aclosing(_lines(self._read)) as lines:
+                        async for line in lines:
+                            await self._take(line, requests)
+                self._dispatcher.end_listeners()
+
+    async def shut_down(self) -> None:
+        """Read no more, and give the requests in flight a short time to finish."""
+        self._reading.cancel()
+        await self._dispatcher.drain()
+
+    async def _take(self, line: bytes, requests: trio.Nursery) -> None:
+        value = None
+        try:
+            if len(line) > MAX_MESSAGE_BYTES:
+                raise RpcError(INVALID_REQUEST, TOO_LARGE)
+            value = parse_json(line)
+            if isinstance(value, list):
+                parts = self._dispatcher.accept_batch(value, self._peer, {})
+                requests.start_soon(self._answer_batch, parts)
+            elif (message := read_message(value)) is None:
+                return
+            elif message.id is None:
+                self._dispatcher.notify(message, self._peer)
+                return
+            else:
+                requests.start_soon(self._answer, self._dispatcher.accept(message, self._peer, {}))
+        except RpcError as error:
+            await self._send(encode_error(id_of(value), error))
+        else:
+            self._unanswered += 1
+            while self._unanswered >= MAX_UNANSWERED:
+                self._answered = trio.Event()
+                await self._answered.wait()
+
+    async def _answer(self, work: Work) -> None:
+        if work.notifies:
+            work.outbox = Outbox()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._forward, work, work.outbox)
+                await self._dispatcher.perform(work)
+        elif response := await self._dispatcher.perform(work):
+            await self._send(response)
+        if work.message.method == LISTEN and not work.abandoned:
+            ended = {"requestId": work.message.id, "reason": "The server is closing."}
+            await self._send(encode_notification("notifications/cancelled", ended))
+        self._count_answer()
+
+    async def _answer_batch(self, parts: list[Work | bytes]) -> None:
+        if response := await self._dispatcher.perform_batch(parts):
+            await self._send(response)
+        self._count_answer()
+
+    def _count_answer(self) -> None:
+        self._unanswered -= 1
+        self._answered.set()
+
+    async def _forward(self, work: Work, outbox: Outbox) -> None:
+        sent = 0
+        while (messages := await outbox.read(sent)) and not work.abandoned:
+            if dropped := messages[0][0] - sent - 1:
+                logger.warning("Dropped %d notifications: the client reads too slowly.", dropped)
+            sent = messages[-1][0]
+            await self._send(b"\n".join(message for _, message in messages))
+
+    async def _announce_changes(self) -> None:
+        catalog, toolset = self._dispatcher.catalog, self._peer.toolset
+        seen = catalog.digest(toolset)
+        while True:
+            seen = await catalog.wait_for_change(toolset, seen)
+            if self._peer.version is not None:  # a modern client hears only what it listens for
+                await self._send(encode_notification(LIST_CHANGED, {}))
+
+    async def _send(self, message: bytes) -> None:
+        async with self._writing:
+            await self._write(message + b"\n")
+
+
+async def _lines(read: Callable[[], Awaitable[bytes]]) -> AsyncGenerator[bytes, None]:
+    """Yield the lines that are not blank. Of one that is too long, keep just enough to tell."""
+    line = bytearray()
+    while chunk := await read():
+        *endings, rest = chunk.split(b"\n")
+        for ending in endings:
+            line += ending
+            if line.strip():
+                yield bytes(line)
+            line.clear()
+        if len(line) <= MAX_MESSAGE_BYTES:
+            line += rest
+    if line.strip():
+        yield bytes(line)

@@ -1,0 +1,160 @@
+"""MCP's revisions, and JSON-RPC messages to and from bytes.
+
+The legacy revisions open a session with `initialize`. In the modern one every request stands
+alone, and names its version in `params._meta`.
+"""
+
+from codecs import BOM_UTF8
+from typing import TypeAlias, TypeGuard
+
+from attrs import define
+
+from crank.protocols.jsontext import Json, JsonObject, NotJson, TooDeep, decode, encode
+
+MARCH_2025 = "2025-03-26"
+JUNE_2025 = "2025-06-18"
+NOVEMBER_2025 = "2025-11-25"
+MODERN = "2026-07-28"
+LEGACY_VERSIONS = (NOVEMBER_2025, JUNE_2025, MARCH_2025)
+VERSIONS = (MODERN, *LEGACY_VERSIONS)
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+RELATED_TASK_KEY = "io.modelcontextprotocol/related-task"
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+TOO_LARGE = "The message is over 4 MiB. Send smaller arguments."
+_MAX_ID_LENGTH = 1024
+
+RequestId: TypeAlias = str | int
+
+
+class RpcError(Exception):
+    """A message is answered with a JSON-RPC error."""
+
+    def __init__(self, code: int, message: str, data: Json = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def to_json(self) -> JsonObject:
+        """Return the object that a response has under `error`."""
+        error: JsonObject = {"code": self.code, "message": self.message}
+        if self.data is not None:
+            error["data"] = self.data
+        return error
+
+
+@define
+class Message:
+    """A request, or a notification if it has no id."""
+
+    id: RequestId | None
+    method: str
+    params: JsonObject
+    meta: JsonObject
+
+    @property
+    def is_modern(self) -> bool:
+        """Whether it stands alone, outside any session."""
+        return VERSION_KEY in self.meta
+
+    def text(self, name: str) -> str:
+        """Return a parameter that must be a string."""
+        value = self.params.get(name)
+        if not isinstance(value, str):
+            raise RpcError(INVALID_PARAMS, f"{self.method} needs the string params.{name}.")
+        return value
+
+    def optional_text(self, name: str) -> str | None:
+        """Return a parameter that must be a string if it is given."""
+        return None if self.params.get(name) is None else self.text(name)
+
+    def mapping(self, name: str) -> JsonObject:
+        """Return a parameter that must be an object if it is given."""
+        return _object(self.params.get(name), f"params.{name}")
+
+
+def parse_json(data: bytes) -> Json:
+    """Parse a body or a line."""
+    try:
+        return decode(data.removeprefix(BOM_UTF8))
+    except NotJson as error:
+        raise RpcError(PARSE_ERROR, f"The message is not UTF-8 JSON: {error}.") from None
+    except TooDeep as error:
+        raise RpcError(INVALID_REQUEST, f"The message is refused: {error}.") from None
+
+
+def read_message(value: Json) -> Message | None:
+    """Check a message's shape. A response gives None, since Crank asks clients nothing."""
+    if not isinstance(value, dict):
+        raise RpcError(INVALID_REQUEST, "A JSON-RPC message must be an object.")
+    if value.get("jsonrpc") != "2.0":
+        raise RpcError(INVALID_REQUEST, 'A JSON-RPC message needs "jsonrpc": "2.0".')
+    method = value.get("method")
+    if not isinstance(method, str):
+        if method is None and ("result" in value or "error" in value):
+            return None
+        raise RpcError(INVALID_REQUEST, "A JSON-RPC request needs a string method.")
+    if "id" in value and not is_identifier(value["id"]):
+        raise RpcError(
+            INVALID_REQUEST,
+            f"A request's id must be an integer, or a string of up to {_MAX_ID_LENGTH} characters.",
+        )
+    params = _object(value.get("params"), "params")
+    return Message(value.get("id"), method, params, _object(params.get("_meta"), "params._meta"))
+
+
+def _object(value: Json, name: str) -> JsonObject:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise RpcError(INVALID_PARAMS, f"{name} must be an object.")
+    return value
+
+
+def is_identifier(value: Json) -> TypeGuard[RequestId]:
+    """Say whether a value can be a request's id or a progress token."""
+    return type(value) is int or (type(value) is str and len(value) <= _MAX_ID_LENGTH)
+
+
+def id_of(value: Json) -> RequestId | None:
+    """Return the id of what may not be a sound message, if it can be read."""
+    found = value.get("id") if isinstance(value, dict) else None
+    return found if is_identifier(found) else None
+
+
+def brief(text: str) -> str:
+    """Quote a client's text for an error message."""
+    return repr(text if len(text) <= 80 else text[:80] + "…")
+
+
+def encode_result(request_id: RequestId | None, result: JsonObject) -> bytes:
+    """Encode a successful response."""
+    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+
+def encode_error(request_id: RequestId | None, error: RpcError) -> bytes:
+    """Encode an error response, without an id if none could be read."""
+    if request_id is None:
+        return encode({"jsonrpc": "2.0", "error": error.to_json()})
+    return encode({"jsonrpc": "2.0", "id": request_id, "error": error.to_json()})
+
+
+def encode_notification(method: str, params: JsonObject) -> bytes:
+    """Encode a notification."""
+    return encode({"jsonrpc": "2.0", "method": method, "params": params})
