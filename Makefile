@@ -4,7 +4,7 @@ READY := .venv/.ready
 NODE_READY := fixtures/node/node_modules/.ready
 CODE := actors crank fixtures protocols tests
 
-.PHONY: demo test check setup node lock
+.PHONY: demo test check setup node docs lock
 
 demo: setup
 	$(BIN)/crank demo
@@ -40,6 +40,9 @@ node: $(if $(shell command -v npm),$(NODE_READY))
 $(NODE_READY): fixtures/node/package-lock.json
 	cd fixtures/node && npm ci --no-audit --no-fund
 	touch $@
+
+docs: setup
+	$(BIN)/python -m crank.workspace.reference > docs/reference.md
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -25,6 +25,12 @@ CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 ResultT = TypeVar("ResultT")
 
 
+class Refusal(click.ClickException):
+    """The command cannot do as it was asked. The message says what to do instead."""
+
+    exit_code = BAD_USAGE
+
+
 def workspace_options(command: CommandT) -> CommandT:
     """Add `--workspace` and `--store`, passed as `workspace: Path` and `store: str | None`."""
     store = click.option(
@@ -59,13 +65,13 @@ def run(main: Callable[..., Awaitable[ResultT]], *args: object) -> ResultT:
     try:
         return trio.run(main, *args)
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
-        status = _report(_cause(error))
+        status = _report(sole_cause(error))
         if status is None:
             raise
         sys.exit(status)
 
 
-def _cause(error: BaseException) -> BaseException:
+def sole_cause(error: BaseException) -> BaseException:
     """Look inside the groups that nurseries wrap around a lone exception."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]

@@ -1,10 +1,12 @@
 """Checking the JSON Schemas that a workspace holds."""
 
+from collections.abc import Iterator
 from typing import NoReturn
 
 import jsonschema_rs
 
-from crank.protocols.jsontext import JsonObject
+from crank.protocols.errors import KeyPath
+from crank.protocols.jsontext import Json, JsonObject
 from crank.workspace import scalars
 from crank.workspace.faults import expected, invalid, suggest
 
@@ -22,12 +24,21 @@ def json_schema(value: object) -> JsonObject:
     try:
         jsonschema_rs.validator_for(schema, retriever=_refuse)
     except jsonschema_rs.ValidationError as error:
-        path = tuple(error.instance_path)
+        path = tuple(error.instance_path) or next(_references(schema, error.message), ())
         reason = error.message.splitlines()[0][:_MAX_REASON]
         raise invalid(f"not a valid JSON Schema: {reason}", _fix(error), path) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise invalid(f"not a valid JSON Schema: {str(error)[:_MAX_REASON]}") from None
     return schema
+
+
+def _references(schema: Json, message: str) -> Iterator[KeyPath]:
+    """Find the references that a message names, as the validator does not say where they are."""
+    if isinstance(schema, dict | list):
+        for key, child in schema.items() if isinstance(schema, dict) else enumerate(schema):
+            if key == "$ref" and f"'{str(child).strip('#').partition('#')[0]}'" in message:
+                yield (key,)
+            yield from ((key, *below) for below in _references(child, message))
 
 
 def _refuse(uri: str) -> NoReturn:

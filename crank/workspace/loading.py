@@ -33,7 +33,8 @@ _INDEPENDENT = frozenset(
     | {"read_only", "destructive", "idempotent"}
     | {"retries", "forward_headers", "max_concurrency", "max_reply_bytes", "max_message_bytes"}
 )
-_JOB_SOURCES = {
+# The requests under `execution.job`, and the data that each can use.
+JOB_REQUESTS = {
     "status": ("args", "reply"),
     "result": ("args", "reply", "status"),
     "cancel": ("args", "reply", "status"),
@@ -195,7 +196,7 @@ def _with_requests(operation: Operation, kind: type, problems: list[Problem]) ->
     execution = operation.execution
     follow_ups: dict[str, Any] = {
         key: request(("execution", "job", key), data, sources)
-        for key, sources in _JOB_SOURCES.items()
+        for key, sources in JOB_REQUESTS.items()
         if (data := getattr(execution.job, key)) is not None
     }
     if follow_ups:

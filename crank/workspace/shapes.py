@@ -9,9 +9,6 @@ import attrs
 
 from crank.protocols.settings import About, Notation, facts_of
 
-# Keys that say which type an object is, and so are always written.
-TAGS = ("type", "protocol")
-
 
 @attrs.frozen
 class Setting:
@@ -29,9 +26,17 @@ class Setting:
         return self.default is attrs.NOTHING
 
     @property
+    def has_plain_default(self) -> bool:
+        """Whether its default is worth showing, rather than empty or a group's own defaults."""
+        default = self.default
+        return isinstance(default, int | float) or (
+            isinstance(default, str | list | dict) and bool(default)
+        )
+
+    @property
     def is_tag(self) -> bool:
-        """Whether it says which of several types its object is."""
-        return self.key in TAGS and (self.key == "protocol" or len(choices_of(self.type)) == 1)
+        """Whether it says which of several types its object is, and so is always written."""
+        return self.key == "protocol" or (self.key == "type" and len(choices_of(self.type)) == 1)
 
 
 @cache
