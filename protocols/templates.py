@@ -174,11 +174,17 @@ def render_text(
         if isinstance(part, str):
             pieces.append(part)
             continue
-        value = scope.look_up(part)
-        if value is ABSENT or value is None:
-            raise _missing(part)
+        value = required(part, scope)
         pieces.append(as_text(value) if spell is None else spell(value, part))
     return "".join(pieces)
+
+
+def required(placeholder: Placeholder, scope: Scope) -> Json:
+    """Return a placeholder's value, which may be neither absent nor null."""
+    value = scope.look_up(placeholder)
+    if value is ABSENT or value is None:
+        raise _missing(placeholder)
+    return value
 
 
 def _missing(placeholder: Placeholder) -> Exception:

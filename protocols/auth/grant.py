@@ -18,7 +18,10 @@ class Grant:
         """Return the headers with this grant's, which win. Cookies are joined."""
         merged = {**headers, **self.headers}
         if "cookie" in headers and "cookie" in self.headers:
-            merged["cookie"] += f"; {headers['cookie']}"
+            own = self.headers["cookie"]
+            prefix = own.partition("=")[0] + "="
+            others = (each.strip() for each in headers["cookie"].split(";"))
+            merged["cookie"] = "; ".join([own, *(c for c in others if not c.startswith(prefix))])
         return merged
 
     def add_to_url(self, url: str) -> str:

@@ -1,8 +1,8 @@
 """One upstream's HTTP client: credentials, redirects, and where a request may go."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
 from urllib.parse import urljoin
 
 import httpcore
@@ -31,6 +31,7 @@ MAX_REDIRECTS = 10
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY"})
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_ESCAPED = re.compile(r"[!$-~]*")
 _DEFAULT_HEADERS = {"user-agent": "crank", "accept": "*/*", "accept-encoding": ACCEPTED}
 # All that another origin is told.
 _PUBLIC_HEADERS = ("accept", "content-type", "last-event-id")
@@ -117,7 +118,7 @@ class HttpClient:
             pooled = trusted and not stream
             connection, answer = await self._send(outgoing, origin, pooled, stream)
             try:
-                response = self._response(request, answer, stream)
+                response = self._response(request, connection, answer, stream)
                 status = response.status
                 if status == 401 and may_renew and grant and self.credentials.reject(grant):
                     may_renew = False
@@ -132,12 +133,14 @@ class HttpClient:
                     yield response
                     return
             finally:
-                await self._finish(connection, answer, pooled)
+                if pooled and connection.reusable:
+                    self._connections.keep(connection)
+                else:
+                    await connection.abandon()
 
     def _locate(self, url: str) -> tuple[Origin, str]:
-        if url.startswith(self._prefix) and url.isascii() and " " not in url and "#" not in url:
-            if url.isprintable():
-                return self.origin, url[len(self._prefix) - 1 :]
+        if url.startswith(self._prefix) and _ESCAPED.fullmatch(url):
+            return self.origin, url[len(self._prefix) - 1 :]
         try:
             origin, target = split_url(url)
         except ValueError as error:
@@ -160,41 +163,29 @@ class HttpClient:
         while True:
             connection = idle or await self._connections.create(origin, by_line=stream)
             try:
-                return connection, await connection.http.handle_async_request(outgoing)
+                return connection, await connection.send(outgoing)
             except HTTP_FAILURES as error:
-                connection.dialer.close()
                 # The server may have closed an idle connection just as the request went out.
                 # Nothing tells that from a crash after acting, so only a read is sent again.
                 if idle is None or outgoing.method.decode() not in SAFE_METHODS:
                     raise translate(error, origin) from None
                 idle = None
-            except BaseException:
-                connection.dialer.close()
-                raise
 
     def _response(
-        self, request: HttpRequest, answer: httpcore.Response, stream: bool
+        self, request: HttpRequest, connection: Connection, answer: httpcore.Response, stream: bool
     ) -> HttpResponse:
         headers: dict[str, str] = {}
         for raw_name, raw_value in answer.headers:
             name, value = raw_name.decode().lower(), raw_value.decode(errors="replace")
             known = headers.get(name, value)
             headers[name] = value if known == value else f"{known}, {value}"
-        if stream:
-            empty = request.method == "HEAD" or answer.status in (204, 304)
-            receive = direct_body(answer.extensions["network_stream"], headers, empty=empty)
-            return HttpResponse(answer.status, headers, request.url, receive, self._max_bytes)
-        chunks = answer.extensions["chunks"] = aiter(answer.stream)  # type: ignore[arg-type]
-        return HttpResponse(
-            answer.status, headers, request.url, partial(anext, chunks, b""), self._max_bytes
+        empty = request.method == "HEAD" or answer.status in (101, 204, 304)
+        receive = (
+            direct_body(answer.extensions["network_stream"], headers, empty=empty)
+            if stream
+            else connection.receive
         )
-
-    async def _finish(self, connection: Connection, answer: httpcore.Response, keep: bool) -> None:
-        await answer.aclose()
-        if keep:
-            self._connections.release(connection)
-        else:
-            connection.dialer.close()
+        return HttpResponse(answer.status, headers, request.url, receive, self._max_bytes)
 
     def _redirected(self, request: HttpRequest, response: HttpResponse, count: int) -> HttpRequest:
         if count > MAX_REDIRECTS:

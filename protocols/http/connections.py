@@ -8,11 +8,13 @@ import os
 import socket
 import ssl
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 import httpcore
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from crank.protocols.auth.grant import basic_token
 from crank.protocols.contract import AdapterContext
@@ -33,12 +35,57 @@ MAX_IDLE_SECONDS = 4.0
 HTTP_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError)
 
 
-@frozen
 class Connection:
-    """An httpcore connection, with the means to close it at once."""
+    """One connection, which carries one exchange at a time. Raises `HTTP_FAILURES`."""
 
-    http: httpcore.AsyncConnectionInterface
-    dialer: Dialer
+    def __init__(self, http: httpcore.AsyncConnectionInterface, dialer: Dialer) -> None:
+        self._http = http
+        self._dialer = dialer
+        self._answer: httpcore.Response | None = None
+        self._unread: AsyncIterator[bytes] | None = None
+
+    async def send(self, request: httpcore.Request) -> httpcore.Response:
+        """Send a request and return the reply's head. Any failure closes the connection."""
+        try:
+            self._answer = await self._http.handle_async_request(request)
+        except BaseException:
+            self.close()
+            raise
+        return self._answer
+
+    async def receive(self) -> bytes:
+        """Return the body's next bytes, or none at its end, after which it can be used again."""
+        if self._answer is None:
+            return b""
+        self._unread = self._unread or self._answer.aiter_stream()
+        async for chunk in self._unread:
+            return chunk
+        answer, self._answer, self._unread = self._answer, None, None
+        await answer.aclose()
+        return b""
+
+    @property
+    def reusable(self) -> bool:
+        """Whether the last reply was read to its end, and the server means to stay."""
+        return self._http.is_idle() and not self._http.is_closed()
+
+    @property
+    def hung_up(self) -> bool:
+        """Whether the server has closed it while it was idle."""
+        return self._http.has_expired()
+
+    def close(self) -> None:
+        """Close the socket."""
+        self._dialer.close()
+
+    async def abandon(self) -> None:
+        """Close the socket in the middle of a reply. It never waits on the server."""
+        self.close()
+        if self._unread is not None:
+            # httpcore's nested generators can only be ended from inside, by a read that fails.
+            with trio.CancelScope(shield=True), suppress(*HTTP_FAILURES):
+                async for _ in self._unread:
+                    pass
 
 
 class Connections:
@@ -76,25 +123,22 @@ class Connections:
         """Return the connection last used that the server has not closed."""
         oldest = trio.current_time() - MAX_IDLE_SECONDS
         while self._idle and self._idle[0][0] < oldest:
-            self._idle.popleft()[1].dialer.close()
+            self._idle.popleft()[1].close()
         while self._idle:
             _, connection = self._idle.pop()
-            if not connection.http.has_expired():
+            if not connection.hung_up:
                 return connection
-            connection.dialer.close()
+            connection.close()
         return None
 
-    def release(self, connection: Connection) -> None:
-        """Keep a connection whose reply was read to its end, and close any other."""
-        if connection.http.is_idle() and not connection.http.is_closed():
-            self._idle.append((trio.current_time(), connection))
-        else:
-            connection.dialer.close()
+    def keep(self, connection: Connection) -> None:
+        """Keep a reusable connection for the next request."""
+        self._idle.append((trio.current_time(), connection))
 
     def close(self) -> None:
         """Close the idle connections."""
         while self._idle:
-            self._idle.pop()[1].dialer.close()
+            self._idle.pop()[1].close()
 
     async def _ssl_context(self, tls: Tls) -> ssl.SSLContext:
         async with self._building_ssl:

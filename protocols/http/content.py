@@ -68,7 +68,7 @@ def status_error(response: HttpResponse, body: bytes) -> UpstreamError:
     elif 400 <= status < 500:
         advice = "Correct the arguments, going by the details, and call again."
     else:
-        advice = "The fault is the upstream's: see the details."
+        advice = "See the details; the same call is unlikely to work now."
     return UpstreamError(
         f"The upstream answered {status}{_PHRASES.get(status, '')}. {_ADVICE.get(status, advice)}",
         retryable=retryable,

@@ -6,6 +6,8 @@ from typing import TypeAlias
 # An event's type, the last event id (empty while there is none), and its data.
 Event: TypeAlias = tuple[bytes, bytes, bytes]
 
+# Every later event repeats the id, and it must fit in a header.
+MAX_NAME_BYTES = 16 * 1024
 # Room in a line for the field's name, beside its value.
 _FIELD_BYTES = len("event: ")
 _MAX_RETRY_DIGITS = 12
@@ -82,8 +84,8 @@ class SseParser:
                 size += len(value) + 1
                 if size <= limit:
                     data.append(value)
-            elif len(value) >= limit:
-                size += len(value) if name in (b"event", b"id") else 0
+            elif len(value) > MAX_NAME_BYTES or len(value) >= limit:
+                size += limit + 1 if name in (b"event", b"id") else 0
             elif name == b"event":
                 self._type = value
             elif name == b"id" and 0 not in value:

@@ -1,0 +1,171 @@
+"""A request's body, in each encoding."""
+
+import binascii
+import os
+import re
+from collections.abc import Iterator
+from html import escape as escape_markup
+from typing import NamedTuple
+
+from crank.protocols.errors import ConfigError, InvalidArguments
+from crank.protocols.headers import header_value
+from crank.protocols.http.content import is_json
+from crank.protocols.http.response import charset_of
+from crank.protocols.jsontext import Json, JsonObject, encode, to_text
+from crank.protocols.rest.config import FilePart, RestRequest
+from crank.protocols.rest.styles import (
+    DEFAULT,
+    join_pairs,
+    percent_encode,
+    spell_fields,
+    spell_pairs,
+)
+from crank.protocols.templates import ABSENT, Scope, as_text, render, render_text, sole_placeholder
+
+FORM = "application/x-www-form-urlencoded"
+BINARY = "application/octet-stream"
+
+_BOUNDARY = re.compile(r';\s*boundary=("[^"]*"|[^;]*)', re.I)
+_STANDARD_BASE64 = str.maketrans("-_", "+/", " \t\r\n")
+# As browsers write them (HTML standard, section 4.10.21.8), and a backslash cannot end the quotes.
+_QUOTED_NAME = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C", "\0": "%00"})
+
+
+class Body(NamedTuple):
+    """What is sent, and as what."""
+
+    content: bytes
+    content_type: str
+
+
+class Part(NamedTuple):
+    """One part of a multipart body."""
+
+    name: str
+    content: bytes
+    content_type: str | None = None
+    filename: str | None = None
+
+
+def encode_body(request: RestRequest, scope: Scope, content_type: str | None) -> Body | None:
+    """Return the body, if there is one. `content_type` is the configured one, which wins."""
+    if request.encoding == "multipart":
+        return _multipart(list(parts_of(request, scope)), content_type)
+    if request.encoding == "text":
+        return _text(request.body, scope, content_type or "text/plain; charset=utf-8")
+    value = render(request.body, scope)
+    if value is ABSENT:
+        return None
+    if request.encoding == "json":
+        return Body(encode(value), content_type or "application/json")
+    if value is None:
+        return None
+    if request.encoding == "binary":
+        return Body(_from_base64(value, "the body"), content_type or BINARY)
+    pairs = spell_fields(_fields(value), request.styles, percent_encode)
+    return Body(join_pairs(pairs).encode(), content_type or FORM)
+
+
+def _text(template: Json, scope: Scope, content_type: str) -> Body | None:
+    if isinstance(template, str) and sole_placeholder(template) is None:
+        media_type = content_type.partition(";")[0].strip().lower()
+        value = render_text(template, scope, lambda value, _: _escape_for(media_type, value))
+    else:
+        value = render(template, scope)
+    if value is ABSENT or value is None:
+        return None
+    try:
+        return Body(as_text(value).encode(charset_of(content_type) or "utf-8"), content_type)
+    except LookupError:
+        raise ConfigError(
+            "the content type's character set is unknown", path=("headers",), fix="use utf-8"
+        ) from None
+
+
+def _escape_for(media_type: str, value: Json) -> str:
+    """Keep a value from changing the structure of the document that it is written into."""
+    if media_type.endswith(("/xml", "+xml", "/html")):
+        return escape_markup(as_text(value))
+    if is_json(media_type) or media_type.endswith(("ndjson", "jsonl", "/graphql")):
+        return to_text(value)[1:-1] if isinstance(value, str) else to_text(value)
+    return percent_encode(as_text(value)) if media_type == FORM else as_text(value)
+
+
+def _fields(value: Json) -> JsonObject:
+    if not isinstance(value, dict):
+        raise InvalidArguments("The body is sent as a form, so it must be an object. Call again.")
+    return value
+
+
+def _from_base64(value: Json, what: str) -> bytes:
+    if isinstance(value, str):
+        text = value.translate(_STANDARD_BASE64)
+        try:
+            return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
+        except ValueError:
+            pass
+    raise InvalidArguments(f"The content of {what} must be base64 text. Encode it and call again.")
+
+
+def parts_of(request: RestRequest, scope: Scope) -> Iterator[Part]:
+    """Yield a multipart body's fields, then its files."""
+    value = render(request.body, scope)
+    if value is not ABSENT and value is not None:
+        for name, field in _fields(value).items():
+            yield from _field_parts(name, field, request)
+    for name, file in request.files.items():
+        yield from _file_parts(name, file, scope)
+
+
+def _field_parts(name: str, value: Json, request: RestRequest) -> Iterator[Part]:
+    style = request.styles.get(name, DEFAULT)
+    if style.style == "json":
+        yield Part(name, encode(value), "application/json")
+    elif style != DEFAULT:
+        yield from (Part(key, text.encode()) for key, text in spell_pairs(name, value, style, str))
+    else:
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, list | dict):
+                yield Part(name, encode(item), "application/json")
+            elif item is not None:
+                yield Part(name, as_text(item).encode())
+
+
+def _file_parts(name: str, file: FilePart, scope: Scope) -> Iterator[Part]:
+    content = render(file.content, scope)
+    for item in content if isinstance(content, list) else [content]:
+        own = item if isinstance(item, dict) else {"content": item}
+        if own.get("content") in (None, ABSENT):
+            continue
+        filename = own.get("filename") or _optional(file.filename, scope) or name
+        content_type = own.get("content_type") or _optional(file.content_type, scope) or BINARY
+        yield Part(
+            name,
+            _from_base64(own["content"], f"the file `{name}`"),
+            header_value("Content-Type", as_text(content_type)),
+            as_text(filename),
+        )
+
+
+def _optional(template: str | None, scope: Scope) -> Json:
+    value = render(template, scope)
+    return None if value is ABSENT else value
+
+
+def _multipart(parts: list[Part], content_type: str | None) -> Body | None:
+    if not parts:
+        return None
+    boundary = os.urandom(16).hex()
+    pieces = []
+    for part in parts:
+        head = f"--{boundary}\r\nContent-Disposition: form-data"
+        head += f'; name="{part.name.translate(_QUOTED_NAME)}"'
+        if part.filename is not None:
+            head += f'; filename="{part.filename.translate(_QUOTED_NAME)}"'
+        if part.content_type is not None:
+            head += f"\r\nContent-Type: {part.content_type}"
+        pieces += [f"{head}\r\n\r\n".encode(), part.content, b"\r\n"]
+    pieces.append(f"--{boundary}--\r\n".encode())
+    # A boundary that is known beforehand would let an argument forge parts.
+    declared = _BOUNDARY.sub("", content_type or "multipart/form-data")
+    return Body(b"".join(pieces), f"{declared}; boundary={boundary}")

@@ -1,0 +1,96 @@
+"""Expanding a request's path, so that a value stays within its own segment."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TypeAlias
+from urllib.parse import quote
+
+from attrs import frozen
+
+from crank.protocols.errors import ConfigError, InvalidArguments, UpstreamError, UpstreamMalformed
+from crank.protocols.http.urls import escape_url
+from crank.protocols.rest.config import Style
+from crank.protocols.rest.styles import DEFAULT, percent_encode, spell_inline
+from crank.protocols.templates import Placeholder, Scope, parse, required
+
+_Parts: TypeAlias = list[str | Placeholder]
+
+# Some servers undo the escaping of a slash before they resolve dot segments.
+_UNSAFE = re.compile(r"(?:^|%2F|%5C)\.\.?(?:$|%2F|%5C|%3B|;)|%0[0AD]")
+
+
+@frozen
+class PathTemplate:
+    """A path cut into its segments and its query, with the literal text escaped."""
+
+    segments: list[_Parts]
+    query: _Parts
+
+    def expand(self, scope: Scope, styles: Mapping[str, Style]) -> tuple[str, str]:
+        """Return the path, which is empty or starts with a slash, and the query."""
+        path = "/".join([_segment(parts, scope, styles) for parts in self.segments])
+        if path and not path.startswith("/"):
+            path = f"/{path}"
+        return path, "".join([_spell(part, scope, styles) for part in self.query])
+
+
+@lru_cache(maxsize=8192)
+def path_template(template: str) -> PathTemplate:
+    """Compile a request's `path`. Raises `ConfigError`."""
+    if re.match(r"\s*https?://", template, re.I):
+        raise ConfigError(
+            "a path cannot be a whole URL",
+            path=("path",),
+            fix="give the scheme and the host as an upstream's `url`, and the rest here",
+        )
+    segments: list[_Parts] = [[]]
+    query: _Parts | None = None
+    for part in parse(template.strip()):
+        if isinstance(part, Placeholder):
+            (segments[-1] if query is None else query).append(part)
+        elif "#" in part:
+            raise ConfigError(
+                "what follows a `#` is never sent", path=("path",), fix="drop it, or write `%23`"
+            )
+        elif query is not None:
+            query.append(escape_url(part))
+        else:
+            path, mark, rest = escape_url(part).partition("?")
+            first, *others = path.split("/")
+            segments[-1].append(first)
+            segments += ([other] for other in others)
+            query = [rest] if mark else None
+    return PathTemplate(segments, query or [])
+
+
+def _segment(parts: _Parts, scope: Scope, styles: Mapping[str, Style]) -> str:
+    text, data = "", None
+    for part in parts:
+        if isinstance(part, str):
+            text += part
+        elif part.is_operators:
+            text += quote(required(part, scope), safe="/:@")
+        else:
+            value, data = _spell(part, scope, styles), part
+            if ".." in value and _UNSAFE.search(value):
+                raise _unfit(part)
+            text += value
+    if data is not None and (not text or _UNSAFE.search(text)):
+        raise _unfit(data)
+    return text
+
+
+def _spell(part: str | Placeholder, scope: Scope, styles: Mapping[str, Style]) -> str:
+    if isinstance(part, str):
+        return part
+    name = str(part.path[-1]) if part.path else ""
+    return spell_inline(name, required(part, scope), styles.get(name, DEFAULT), percent_encode)
+
+
+def _unfit(placeholder: Placeholder) -> UpstreamError:
+    name = ".".join(map(str, placeholder.path))
+    rule = "goes into a URL's path, so it cannot be empty, be `.` or `..`, or hold a line break"
+    if placeholder.source == "args":
+        return InvalidArguments(f"The argument `{name}` {rule}. Call again with another value.")
+    return UpstreamMalformed(f"The upstream's `{name}` {rule}. The operator should check it.")

@@ -1,0 +1,93 @@
+"""From an operation and its arguments to an HTTP request."""
+
+from urllib.parse import quote
+
+from crank.protocols.contract import Call
+from crank.protocols.errors import InvalidArguments
+from crank.protocols.headers import header_value, is_operators, merge_headers
+from crank.protocols.http.client import HttpClient, HttpRequest
+from crank.protocols.rest.bodies import encode_body
+from crank.protocols.rest.config import RestRequest, RestUpstream
+from crank.protocols.rest.paths import path_template
+from crank.protocols.rest.styles import (
+    DEFAULT,
+    join_pairs,
+    percent_encode,
+    spell_fields,
+    spell_inline,
+)
+from crank.protocols.templates import ABSENT, as_text, render, required, sole_placeholder
+
+JSON_FIRST = {"accept": "application/json, */*;q=0.8"}
+
+
+class RequestBuilder:
+    """Builds the requests of one upstream. Raises `InvalidArguments` and `ConfigError`."""
+
+    def __init__(self, upstream: RestUpstream, client: HttpClient) -> None:
+        self._upstream = upstream
+        self._client = client
+        self._address, _, self.base_query = client.url.partition("?")
+        self.base = self._address.rstrip("/")
+
+    def build(self, call: Call[RestRequest], defaults: dict[str, str]) -> HttpRequest:
+        """Return the request. Configured headers win over `defaults`."""
+        request = call.request
+        try:
+            url = self.url(call)
+            headers = defaults | self.headers(call)
+            body = encode_body(request, call.scope, headers.get("content-type"))
+        except UnicodeEncodeError as error:
+            raise InvalidArguments(
+                f"An argument holds a character that {error.encoding} cannot carry. "
+                "Call again without it."
+            ) from None
+        if body is None:
+            return HttpRequest(request.method.upper(), url, headers)
+        headers["content-type"] = body.content_type
+        return HttpRequest(request.method.upper(), url, headers, body.content)
+
+    def url(self, call: Call[RestRequest]) -> str:
+        """Return the request's URL."""
+        request, scope = call.request, call.scope
+        sole = sole_placeholder(request.path)
+        if sole is not None and sole.source in ("reply", "status"):
+            url = self._client.resolve(as_text(required(sole, scope)), f"{self.base}/")
+            address, _, query = url.partition("?")
+        else:
+            path, query = path_template(request.path).expand(scope, request.styles)
+            address = self.base + path if path else self._address
+            query = _join_queries(self.base_query, query)
+        if request.query:
+            taken = [pair.partition("=")[0] for pair in query.split("&")]
+            pairs = spell_fields(
+                render(request.query, scope), request.styles, percent_encode, taken
+            )
+            query = _join_queries(query, join_pairs(pairs))
+        return f"{address}?{query}" if query else address
+
+    def headers(self, call: Call[RestRequest]) -> dict[str, str]:
+        """Return the forwarded headers, the upstream's, and the request's with its cookies."""
+        request, scope = call.request, call.scope
+        fixed = {name: text for name, text in request.headers.items() if is_operators(text)}
+        headers = merge_headers(self._upstream, call, fixed)
+        for name, template in request.headers.items():
+            value = ABSENT if name in fixed else render(template, scope)
+            if value is not ABSENT and value is not None:
+                text = spell_inline(name, value, request.styles.get(name, DEFAULT), str)
+                headers[name.lower()] = header_value(name, text)
+        if request.cookies:
+            pairs = spell_fields(render(request.cookies, scope), request.styles, _escape_cookie)
+            named = [(name.replace("=", "%3D"), value) for name, value in pairs]
+            if cookies := "; ".join(filter(None, [headers.get("cookie"), join_pairs(named, "; ")])):
+                headers["cookie"] = cookies
+        return headers
+
+
+def _join_queries(first: str, second: str) -> str:
+    return f"{first}&{second}" if first and second else first or second
+
+
+def _escape_cookie(text: str) -> str:
+    """Escape only what RFC 6265 bars, as many servers never unescape a cookie."""
+    return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")

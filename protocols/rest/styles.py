@@ -1,0 +1,111 @@
+"""Spelling a JSON value as a parameter, in the styles of OpenAPI and RFC 6570."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
+from urllib.parse import quote
+
+from crank.protocols.errors import InvalidArguments
+from crank.protocols.jsontext import Json, to_text
+from crank.protocols.rest.config import Style
+from crank.protocols.templates import as_text
+
+Escape: TypeAlias = Callable[[str], str]
+Pair: TypeAlias = tuple[str, str]
+
+DEFAULT = Style()
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+
+
+def percent_encode(text: str) -> str:
+    """Escape all but the unreserved characters."""
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
+
+
+def spell_inline(name: str, value: Json, style: Style, escape: Escape) -> str:
+    """Spell a value for a path or a header. A style that needs a query counts as `simple`."""
+    if style.style == "json":
+        return escape(to_text(value))
+    explode = bool(style.explode)
+    if style.style == "matrix":
+        pairs = spell_pairs(name, value, Style(explode=explode), escape)
+        return "".join(f";{key}={text}" if text else f";{key}" for key, text in pairs)
+    if explode and isinstance(value, dict):
+        words = [f"{key}={text}" for key, text in _members(value, escape)]
+    else:
+        words = _words(value, escape)
+    if style.style == "label":
+        return "." + ("." if explode else ",").join(words)
+    return ",".join(words)
+
+
+def spell_pairs(name: str, value: Json, style: Style, escape: Escape) -> list[Pair]:
+    """Spell a value as escaped names and values. Null, and an empty container, give none."""
+    if style.style == "json":
+        return [(escape(name), escape(to_text(value)))]
+    if value is None:
+        return []
+    if not isinstance(value, list | dict):
+        return [(escape(name), escape(as_text(value)))]
+    if style.style == "deepObject":
+        return [(escape(key), escape(text)) for key, text in _bracketed(name, value)]
+    explode = style.style in (None, "form") if style.explode is None else style.explode
+    if explode and isinstance(value, dict):
+        return [
+            pair
+            for key, child in value.items()
+            for pair in spell_pairs(key, _flat(child), DEFAULT, escape)
+        ]
+    words = _words(value, escape)
+    if explode:
+        return [(escape(name), word) for word in words]
+    delimiter = escape(_DELIMITERS[style.style]) if style.style in _DELIMITERS else ","
+    return [(escape(name), delimiter.join(words))] if words else []
+
+
+def spell_fields(
+    fields: Mapping[str, Json],
+    styles: Mapping[str, Style],
+    escape: Escape,
+    taken: Iterable[str] = (),
+) -> list[Pair]:
+    """Spell a query, a form or cookies. An object's keys may not pose as another parameter."""
+    spelled = []
+    for name, value in fields.items():
+        pairs = spell_pairs(name, value, styles.get(name, DEFAULT), escape)
+        if isinstance(value, dict):
+            others = {*taken, *(escape(other) for other in fields if other != name)}
+            if any(key in others for key, _ in pairs):
+                raise InvalidArguments(
+                    f"A key of `{name}` is also the name of another parameter of this request. "
+                    "Call again without it."
+                )
+        spelled += pairs
+    return spelled
+
+
+def join_pairs(pairs: Iterable[Pair], separator: str = "&") -> str:
+    """Write escaped pairs as a query, a form or a cookie header."""
+    return separator.join([f"{name}={value}" for name, value in pairs])
+
+
+def _flat(value: Json) -> Json:
+    return to_text(value) if isinstance(value, dict) else value
+
+
+def _members(value: dict[str, Json], escape: Escape) -> list[Pair]:
+    return [(escape(key), escape(as_text(item))) for key, item in value.items() if item is not None]
+
+
+def _words(value: Json, escape: Escape) -> list[str]:
+    if isinstance(value, dict):
+        return [word for member in _members(value, escape) for word in member]
+    items = value if isinstance(value, list) else [value]
+    return [escape(as_text(item)) for item in items if item is not None]
+
+
+def _bracketed(name: str, value: Json) -> Iterator[Pair]:
+    if isinstance(value, list | dict):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _bracketed(f"{name}[{key}]", child)
+    elif value is not None:
+        yield name, as_text(value)
