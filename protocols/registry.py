@@ -8,6 +8,8 @@ from crank.protocols.contract import ProtocolSpec
 # Each is a folder here whose `PROTOCOL` is a `ProtocolSpec`.
 BUILT_IN = (
     "rest",
+    "websocket",
+    "graphql",
 )  # fmt: skip
 
 

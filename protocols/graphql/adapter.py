@@ -1,0 +1,185 @@
+"""The GraphQL adapter."""
+
+import re
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+import trio
+from graphql import GraphQLSchema, OperationType
+
+from crank.protocols.contract import (
+    Adapter,
+    AdapterContext,
+    Call,
+    Description,
+    Reply,
+    Stream,
+    TransportBehavior,
+)
+from crank.protocols.errors import ConfigError
+from crank.protocols.graphql.config import GraphQLRequest, GraphQLUpstream
+from crank.protocols.graphql.documents import parse_query, variable_names
+from crank.protocols.graphql.endpoint import JSON_HEADERS, execute
+from crank.protocols.graphql.inputs import input_schema
+from crank.protocols.graphql.schema import BadSchema, load_schema
+from crank.protocols.graphql.subscriptions import (
+    SSE_HEADERS,
+    subscribe_over_sse,
+    subscribe_over_websocket,
+)
+from crank.protocols.headers import header_name, mask_headers, merge_headers
+from crank.protocols.http.client import HttpClient
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.secrets import REDACTED, looks_secret
+from crank.protocols.settings import MIB, templates_in
+from crank.protocols.templates import Scope, render, render_text
+from crank.protocols.ws.address import Address
+from crank.protocols.ws.client import WebSocketClient
+
+MAX_SCHEMA_BYTES = 64 * MIB
+
+
+class GraphQLAdapter(Adapter[GraphQLRequest]):
+    """Arguments reach the upstream only as variables."""
+
+    def __init__(self, upstream: GraphQLUpstream, context: AdapterContext) -> None:
+        self._upstream = upstream
+        self._root = context.root
+        self._settings = Scope(context.secrets)
+        self._schema: GraphQLSchema | None = None
+        self._http = HttpClient(upstream, context, render_text(upstream.url, self._settings))
+        subscriptions = upstream.subscriptions
+        self._sockets = WebSocketClient(
+            upstream, context, self._http.credentials, subscriptions.heartbeat
+        )
+        self._events = self._http
+        url, key = render_text(subscriptions.url or "", self._settings), ("subscriptions", "url")
+        self._socket_address: Address | None = None
+        if subscriptions.transport == "websocket":
+            url = re.sub("^http", "ws", url or self._http.url, flags=re.IGNORECASE)
+            self._socket_address = Address.parse(url, key)
+        elif url:
+            self._events = HttpClient(upstream, context, url, key=key)
+            self._events.credentials = self._http.credentials
+
+    async def prepare(self) -> None:
+        subscriptions = self._upstream.subscriptions
+        if subscriptions.transport == "sse" and subscriptions.connection_params:
+            raise ConfigError(
+                "only WebSocket subscriptions have connection parameters",
+                path=("subscriptions", "connection_params"),
+                fix="over SSE, use the upstream's `headers` or `auth`",
+            )
+        await self._http.prepare()
+        if self._upstream.schema is not None:
+            name = render_text(self._upstream.schema, self._settings)
+            self._schema = await trio.to_thread.run_sync(
+                _read_schema, self._root, name, abandon_on_cancel=True
+            )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+        if self._events is not self._http:
+            await self._events.aclose()
+
+    def describe(self, request: GraphQLRequest) -> Description:
+        query = parse_query(request.query, request.operation_name)
+        query.check(self._schema)
+        for name in request.headers:
+            header_name(name)
+        streams = query.kind is OperationType.SUBSCRIPTION
+        if streams and self._socket_address and render(self._upstream.proxy, self._settings):
+            raise ConfigError(
+                "a subscription over WebSocket cannot go through the upstream's proxy",
+                path=("query",),
+                fix="set `subscriptions: {transport: sse}`, or use an upstream without `proxy`",
+            )
+        reads = query.kind is not OperationType.MUTATION
+        transport = (
+            TransportBehavior.SERVER_STREAM if streams else TransportBehavior.REQUEST_RESPONSE
+        )
+        return Description(
+            transports=frozenset({transport}),
+            input=input_schema(query, request.variables, self._schema),
+            summary=query.summary(self._schema),
+            read_only=reads,
+            destructive=False if reads else None,
+            idempotent=reads,
+            background=not streams,
+        )
+
+    def preview(self, call: Call[GraphQLRequest]) -> JsonObject:
+        headers, operation = self._headers(call), _operation(call)
+        kind = parse_query(call.request.query, call.request.operation_name).kind
+        client, own = self._http, JSON_HEADERS
+        if kind is OperationType.SUBSCRIPTION:
+            if self._socket_address is not None:
+                shown = self._sockets.preview(self._socket_address, headers)
+                if names := self._upstream.subscriptions.connection_params:
+                    shown["connection_params"] = dict.fromkeys(names, REDACTED)
+                return shown | {"subscribe": operation}
+            client, own = self._events, SSE_HEADERS
+        grant = client.credentials.masked()
+        return {
+            "method": "POST",
+            "url": grant.add_to_url(client.url),
+            "headers": mask_headers(grant.add_to_headers(own | headers)),
+            "body": operation,
+        }
+
+    async def call(self, call: Call[GraphQLRequest]) -> Reply:
+        return Reply(await execute(self._http, self._headers(call), _operation(call)))
+
+    def stream(
+        self, call: Call[GraphQLRequest], resume: Json = None
+    ) -> AbstractAsyncContextManager[Stream]:
+        headers, operation = self._headers(call), _operation(call)
+        if self._socket_address is None:
+            limit = self._upstream.max_message_bytes
+            return subscribe_over_sse(self._events, headers, operation, limit)
+        return subscribe_over_websocket(
+            self._sockets, self._socket_address, headers, self._connection_params(), operation
+        )
+
+    def _headers(self, call: Call[GraphQLRequest]) -> dict[str, str]:
+        return merge_headers(self._upstream, call, call.request.headers)
+
+    def _connection_params(self) -> JsonObject:
+        templates = self._upstream.subscriptions.connection_params or {}
+        for path, template, _ in templates_in(templates):
+            if looks_secret(str(path[-1])):
+                # An upstream may echo a credential without its scheme.
+                text = render_text(template, self._settings)
+                self._settings.secrets.remember(text.rpartition(" ")[2])
+        parameters: JsonObject = render(templates, self._settings)
+        return parameters
+
+
+def _operation(call: Call[GraphQLRequest]) -> JsonObject:
+    request, arguments = call.request, call.scope.args
+    if request.variables is None:
+        names = variable_names(request.query, request.operation_name)
+        variables = {name: arguments[name] for name in names if name in arguments}
+    else:
+        variables = render(request.variables, call.scope)
+    operation = {"query": request.query, "variables": variables}
+    if request.operation_name is not None:
+        operation["operationName"] = request.operation_name
+    return operation
+
+
+def _read_schema(root: Path, name: str) -> GraphQLSchema:
+    try:
+        with (root / name).open("rb") as file:
+            data = file.read(MAX_SCHEMA_BYTES + 1)
+        if len(data) > MAX_SCHEMA_BYTES:
+            raise BadSchema(f"it is larger than {MAX_SCHEMA_BYTES // MIB} MiB")
+        return load_schema(data)
+    except OSError as error:
+        raise ConfigError(
+            f"{name} cannot be read: {error.strerror}",
+            path=("schema",),
+            fix="give the path of an SDL or introspection file, relative to the workspace",
+        ) from error
+    except BadSchema as error:
+        raise ConfigError(f"{name} cannot be read: {error}", path=("schema",)) from error

@@ -1,0 +1,1 @@
+"""Importing AsyncAPI 2 and 3 descriptions of WebSocket servers."""

@@ -1,0 +1,127 @@
+"""An AsyncAPI description with all that it refers to, as one tree."""
+
+from collections.abc import Iterator
+
+import trio
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+
+from crank.protocols.importing import BadDescription, Documents
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.schemas.inlining import inline
+from crank.protocols.yamltext import YamlError, load_yaml
+
+MAX_REFERENCE_CHAIN = 50
+_FILES = "x-files"
+
+
+class Unusable(Exception):
+    """A part of the description cannot be imported. The message is the reason."""
+
+
+class Document:
+    """Every `$ref` in `files` is a pointer into this tree; `written` has them as they were."""
+
+    def __init__(self, files: list[Json], written: dict[str, str], notes: list[str]) -> None:
+        self.root: JsonObject = files[0]
+        self.notes = notes
+        self._tree = {_FILES: files}
+        self._written = written
+        self._resolver = Registry().resolver_with_root(Resource.opaque(self._tree))
+
+    def follow(self, node: Json) -> Json:
+        """Return what a node refers to, or the node. Raises `Unusable`."""
+        for _ in range(MAX_REFERENCE_CHAIN):
+            if not isinstance(node, dict) or not isinstance(reference := node.get("$ref"), str):
+                return node
+            try:
+                node = self._resolver.lookup(reference).contents
+            except (Unresolvable, TypeError, ValueError):
+                raise Unusable(f"`$ref: {self._written[reference]}` leads nowhere") from None
+        raise Unusable("a `$ref` leads back to itself")
+
+    def mapping(self, node: Json, *keys: str) -> JsonObject:
+        """Follow references and keys to a mapping, which is empty if there is none."""
+        node = self.follow(node)
+        if not isinstance(node, dict):
+            return {}
+        return self.mapping(node.get(keys[0]), *keys[1:]) if keys else node
+
+    def with_traits(self, node: Json) -> JsonObject:
+        """Return an operation or a message with what its traits add."""
+        own = self.mapping(node)
+        traits = (self.mapping(trait) for trait in as_list(own.get("traits")))
+        return {key: value for part in (*traits, own) for key, value in part.items()}
+
+    def schema(self, node: Json, *, as_object: bool = False) -> JsonObject:
+        """Return a schema written out, without `$ref` or `allOf`. Raises `Unusable`."""
+        self.follow(node)
+        return inline({"allOf": [node], **self._tree}, as_object=as_object)
+
+
+def as_list(value: Json) -> list[Json]:
+    """Return a list as it is, and anything else as an empty one."""
+    return value if isinstance(value, list) else []
+
+
+def text_of(node: JsonObject, key: str) -> str:
+    """Return a key's text, which YAML may have read as a number."""
+    value = node.get(key)
+    return str(value).strip() if isinstance(value, str | int | float) else ""
+
+
+async def load_document(source: str, documents: Documents) -> Document:
+    """Read a description and the files it refers to. Only the first must be readable."""
+    numbers, locations = {source: 0}, [source]
+    files: list[Json] = []
+    written: dict[str, str] = {}
+    notes: list[str] = []
+    for location in locations:  # grows as references are found
+        try:
+            files.append(await _read(location, documents))
+        except BadDescription as error:
+            if location == source:
+                raise
+            files.append(None)
+            notes.append(f"A file that the description refers to was left out. {error}")
+        if location == source:
+            _check_version(files[0])
+        for holder in _references(files[-1]):
+            target, _, pointer = holder["$ref"].partition("#")
+            target = documents.resolve(target, location)
+            if numbers.setdefault(target, len(locations)) == len(locations):
+                locations.append(target)
+            reference = f"#/{_FILES}/{numbers[target]}{pointer}"
+            written[reference], holder["$ref"] = holder["$ref"], reference
+    return Document(files, written, notes)
+
+
+async def _read(location: str, documents: Documents) -> Json:
+    data = await documents.read(location)
+    try:
+        return await trio.to_thread.run_sync(load_yaml, data, abandon_on_cancel=True)
+    except YamlError as error:
+        name = location.partition("?")[0].rpartition("/")[2]
+        raise BadDescription(f"{name} is neither YAML nor JSON: {error}.") from error
+
+
+def _check_version(root: Json) -> None:
+    if not isinstance(root, dict) or "asyncapi" not in root:
+        is_openapi = isinstance(root, dict) and ("openapi" in root or "swagger" in root)
+        hint = " Import it as `openapi`." if is_openapi else ""
+        raise BadDescription(f"This is not AsyncAPI: it has no `asyncapi` key.{hint}")
+    version = text_of(root, "asyncapi")
+    if version.partition(".")[0] not in ("2", "3"):
+        raise BadDescription(f"AsyncAPI {version} is not supported. Convert it to version 2 or 3.")
+
+
+def _references(root: Json) -> Iterator[JsonObject]:
+    """Yield each mapping with a `$ref` once, though YAML aliases may put it in many places."""
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            pending += node.values() if isinstance(node, dict) else node
+            if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+                yield node

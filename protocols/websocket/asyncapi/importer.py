@@ -1,0 +1,154 @@
+"""One operation of Crank's for each of an AsyncAPI description's."""
+
+import re
+
+from crank.protocols.errors import ConfigError
+from crank.protocols.importing import (
+    BadDescription,
+    Imported,
+    ImportedOperation,
+    ImportRequest,
+    Skipped,
+)
+from crank.protocols.jsontext import JsonObject
+from crank.protocols.templates import escape_literal
+from crank.protocols.websocket.asyncapi.document import (
+    Document,
+    Unusable,
+    as_list,
+    load_document,
+    text_of,
+)
+from crank.protocols.websocket.asyncapi.exchanges import Exchange, exchanges
+from crank.protocols.websocket.asyncapi.messages import (
+    Arguments,
+    correlation,
+    payload_to_send,
+    recognising,
+    sending,
+)
+from crank.protocols.websocket.asyncapi.servers import Servers
+from crank.protocols.ws.address import Address
+
+UNKNOWN_URL = "wss://example.invalid"
+_SUBSCRIBES = re.compile("(?<!un)subscribe", re.IGNORECASE)
+
+
+async def import_asyncapi(request: ImportRequest) -> Imported:
+    """Raises `BadDescription`."""
+    document = await load_document(request.source, request.documents)
+    try:
+        return _import(document, request)
+    except Unusable as error:
+        raise BadDescription(f"The description cannot be read: {error}.") from None
+
+
+def _import(document: Document, request: ImportRequest) -> Imported:
+    servers = Servers(document, has_url=request.url is not None)
+    operations, skipped = [], []
+    for name, read in exchanges(document):
+        try:
+            exchange = read()
+            servers.check(exchange.channel)
+            operations.append(_operation(document, name, exchange))
+        except Unusable as error:
+            skipped.append(Skipped(name, str(error)))
+    if not operations and not skipped:
+        raise BadDescription("The description has no operations.")
+    notes = list(document.notes)
+    url = request.url or _valid(servers.url())
+    if url is None:
+        notes.append("The description has no server's address. Set the upstream's `url`.")
+    upstream = {"protocol": "websocket", "url": url or UNKNOWN_URL}
+    if title := text_of(document.mapping(document.root, "info"), "title"):
+        upstream["description"] = title
+    auth = servers.auth(re.sub(r"\W", "_", request.name).upper())
+    return Imported(
+        upstream=upstream,
+        operations=operations,
+        skipped=skipped,
+        credentials={"auth": auth} if auth else {},
+        notes=notes,
+    )
+
+
+def _valid(url: str | None) -> str | None:
+    try:
+        Address.parse(url or "")
+    except ConfigError:
+        return None
+    return url
+
+
+def _operation(document: Document, name: str, exchange: Exchange) -> ImportedOperation:
+    arguments = Arguments()
+    request = _handshake(document, exchange, arguments)
+    settings: JsonObject = {"request": request}
+    if not exchange.client_sends:
+        settings |= {"execution": {"mode": "window"}, "read_only": True}
+        if exchange.shares_channel and (where := recognising(document, exchange.messages.values())):
+            settings["output"] = {"where": where}
+    else:
+        payload = payload_to_send(document, exchange.messages.values())
+        if len(exchange.messages) == 1 and _SUBSCRIBES.search(" ".join(exchange.messages)):
+            request["send"] = [arguments.frame(document.schema(payload))]
+            settings["execution"] = {"mode": "window"}
+        elif exchange.replies is not None:
+            request["send"] = [arguments.frame(document.schema(payload))]
+            request |= _reply(document, exchange.messages, exchange.replies)
+        else:
+            # Nothing says that an answer comes, so a call could only time out.
+            request |= sending(document, payload)
+            settings["execution"] = {"mode": "session"}
+    leading: JsonObject = {"description": _description(exchange)}
+    if arguments.properties:
+        leading["input"] = arguments.schema()
+    tags = (*as_list(exchange.operation.get("tags")), *as_list(exchange.channel.get("tags")))
+    return ImportedOperation(
+        name=name,
+        settings=leading | settings,
+        qualifier=" ".join(re.findall(r"\w+", exchange.address)),
+        tags=tuple(text_of(document.mapping(tag), "name") for tag in tags),
+        path=exchange.address,
+    )
+
+
+def _handshake(document: Document, exchange: Exchange, arguments: Arguments) -> JsonObject:
+    pieces = re.split(r"\$?\{([^{}]+)\}", exchange.address)
+    placeholders = {}
+    for name in dict.fromkeys(pieces[1::2]):
+        parameter = document.mapping(exchange.channel, "parameters", name)
+        # Version 2 has a schema; version 3 has the keywords of a string's.
+        schema = document.schema({"allOf": [parameter, parameter.get("schema")]})
+        placeholders[name] = arguments.add(
+            name, {"type": "string"} | schema, required="default" not in schema, place="path"
+        )
+    path = "".join(
+        placeholders[piece] if index % 2 else escape_literal(piece)
+        for index, piece in enumerate(pieces)
+    )
+    request: JsonObject = (
+        {"path": path if path[0] in "/?" else f"/{path}"} if path.strip("/") else {}
+    )
+    for key, place in (("query", "query"), ("headers", "header")):
+        binding = document.mapping(exchange.channel, "bindings", "ws", key)
+        if template := arguments.spread(document.schema(binding, as_object=True), place):
+            request[key] = template
+    return request
+
+
+def _reply(
+    document: Document, sent: dict[str, JsonObject], replies: dict[str, JsonObject]
+) -> JsonObject:
+    # The connection is the call's own, so the kind of a frame is enough to tell the answer.
+    match = recognising(document, replies.values()) or correlation(document, sent.values())
+    return {"reply": {"match": escape_literal(match)}} if match else {}
+
+
+def _description(exchange: Exchange) -> str:
+    for nodes in ([exchange.operation], exchange.messages.values(), [exchange.channel]):
+        texts = (text_of(node, key) for node in nodes for key in ("summary", "description"))
+        if description := "\n\n".join(dict.fromkeys(filter(None, texts))):
+            return description
+    verb = "Send messages to" if exchange.client_sends else "Receive the messages of"
+    return f"{verb} {exchange.address or 'the server'}."

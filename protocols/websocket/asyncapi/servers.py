@@ -1,0 +1,117 @@
+"""Choosing a description's WebSocket server, and reading its address and its security."""
+
+import re
+from contextlib import suppress
+
+from crank.protocols.importing import BadDescription
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.templates import escape_literal
+from crank.protocols.websocket.asyncapi.document import Document, Unusable, as_list, text_of
+
+_SCHEMES = {"ws": "ws", "wss": "wss", "websocket": "ws", "websockets": "ws"}
+_HTTP_SCHEMES = {"http": "ws", "https": "wss"}
+
+
+class Servers:
+    """The server that the upstream stands for: the one that most channels can use."""
+
+    def __init__(self, document: Document, *, has_url: bool) -> None:
+        self._document = document
+        self._has_url = has_url
+        listed = document.mapping(document.root, "servers")
+        self._all = {name: document.mapping(server) for name, server in listed.items()}
+        channels = []
+        for channel in document.mapping(document.root, "channels").values():
+            with suppress(Unusable):  # each of its operations is skipped with the reason
+                channels.append(document.mapping(channel))
+        self._usable = self._speaking(_SCHEMES)
+        if not self._usable and any(
+            "ws" in document.mapping(each, "bindings") for each in channels
+        ):
+            self._usable = self._speaking(_HTTP_SCHEMES)
+        if self._all and not self._usable and not has_url:
+            protocols = ", ".join(sorted({_protocol(each) for each in self._all.values()}))
+            raise BadDescription(
+                f"The description has no WebSocket server, only: {protocols}. If one serves its "
+                "channels, pass its address with --url."
+            )
+        self._name = max(
+            self._usable,
+            key=lambda name: sum(name in self._names(each) for each in channels),
+            default=None,
+        )
+        self._server = {} if self._name is None else self._all[self._name]
+
+    def check(self, channel: JsonObject) -> None:
+        """Raise `Unusable` for a channel that is on other servers only."""
+        names = self._names(channel)
+        if self._name is None or self._name in names:
+            return
+        if not any(name in self._usable for name in names):
+            raise Unusable("its channel is on no WebSocket server")
+        if not self._has_url:
+            raise Unusable("its channel is on another server; import that one with --url")
+
+    def url(self) -> str | None:
+        """Return the address with its variables' defaults, if that makes a whole one."""
+        server = self._server
+        text = text_of(server, "url") or text_of(server, "host")
+        if path := text_of(server, "pathname"):
+            text = f"{text.rstrip('/')}/{path.lstrip('/')}"
+        for name, node in self._document.mapping(server, "variables").items():
+            variable = self._document.mapping(node)
+            choices = [*as_list(variable.get("enum")), f"{{{name}}}"]
+            text = text.replace(f"{{{name}}}", str(variable.get("default", choices[0])))
+        scheme, _, rest = text.partition("://") if "://" in text else (_protocol(server), "", text)
+        rest = rest.removeprefix("//")
+        if not rest or rest.startswith("/") or "{" in rest:
+            return None
+        return f"{(_SCHEMES | _HTTP_SCHEMES).get(scheme.lower(), 'wss')}://{rest}"
+
+    def auth(self, prefix: str) -> JsonObject | None:
+        """Return `auth` for the first scheme that Crank has, with variables named from `prefix`."""
+        document = self._document
+        schemes = document.mapping(document.root, "components", "securitySchemes")
+        wanted: list[Json] = []
+        for entry in map(document.mapping, as_list(self._server.get("security"))):
+            wanted += [entry] if "type" in entry else [schemes.get(name) for name in entry]
+        found = (_auth(document.mapping(each), prefix) for each in wanted or schemes.values())
+        return next(filter(None, found), None)
+
+    def _speaking(self, schemes: dict[str, str]) -> list[str]:
+        return [name for name, server in self._all.items() if _protocol(server) in schemes]
+
+    def _names(self, channel: JsonObject) -> list[str]:
+        names = [
+            text_of(entry, "$ref").rpartition("/")[2] if isinstance(entry, dict) else str(entry)
+            for entry in as_list(channel.get("servers"))
+        ]
+        return [name for name in names if name in self._all] or list(self._all)
+
+
+def _protocol(server: JsonObject) -> str:
+    scheme = text_of(server, "url").partition("://")[0].lower()
+    return scheme if scheme in _SCHEMES else text_of(server, "protocol").lower()
+
+
+def _auth(scheme: JsonObject, prefix: str) -> JsonObject | None:
+    def variable(name: str) -> str:
+        return f"${{env.{prefix}_{name}}}"
+
+    kind = text_of(scheme, "scheme" if scheme.get("type") == "http" else "type").lower()
+    match kind, scheme.get("flows"):
+        case "basic" | "userpassword", _:
+            return {"type": "basic", "username": variable("USER"), "password": variable("PASSWORD")}
+        case "httpapikey", _ if re.fullmatch("header|query|cookie", text_of(scheme, "in")):
+            name = escape_literal(text_of(scheme, "name"))
+            return {"type": "api_key", "name": name, "in": scheme["in"], "value": variable("KEY")}
+        case "oauth2", {"clientCredentials": {"tokenUrl": str(url)}}:
+            return {
+                "type": "oauth2",
+                "token_url": escape_literal(url),
+                "client_id": variable("CLIENT_ID"),
+                "client_secret": variable("CLIENT_SECRET"),
+            }
+        case "bearer" | "oauth2" | "openidconnect", _:
+            return {"type": "bearer", "token": variable("TOKEN")}
+    return None

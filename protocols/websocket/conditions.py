@@ -1,0 +1,63 @@
+"""JMESPath with placeholders, whose values go in as JSON literals and never as code."""
+
+import re
+
+from crank.protocols.errors import ConfigError
+from crank.protocols.expressions import BadExpression, Expression
+from crank.protocols.jsontext import Json, to_text
+from crank.protocols.templates import Placeholder, Scope, as_text, parse, render_text
+
+_HOLE = "\0"
+_HOLE_OR_QUOTED = re.compile(rf"""{_HOLE}|(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
+
+
+class Condition:
+    """An expression that is compiled for each call. Raises `ConfigError` for a faulty one."""
+
+    def __init__(self, template: str, key: str) -> None:
+        self._key = ("reply", key)
+        parts = parse(template)
+        self.placeholders = [part for part in parts if isinstance(part, Placeholder)]
+        self._text = "".join(part if isinstance(part, str) else _HOLE for part in parts)
+        self._compile([None] * len(self.placeholders))
+
+    def bind(self, scope: Scope) -> Expression:
+        """Fill in the placeholders, each of which needs a value."""
+        return self._compile([_value_of(each, scope) for each in self.placeholders])
+
+    def require_arguments(self, scope: Scope) -> None:
+        """Raise `InvalidArguments` now if `bind` would, for a condition that is bound late."""
+        for each in self.placeholders:
+            if each.source == "args":
+                _value_of(each, scope)
+
+    def _compile(self, values: list[Json]) -> Expression:
+        remaining = iter(values)
+
+        def fill(token: re.Match[str]) -> str:
+            if _HOLE not in token[0]:
+                return token[0]
+            if token[0] in (_HOLE, f"`{_HOLE}`"):
+                return _literal(next(remaining))
+            if token[1] == "'":
+                text = token[0][1:-1].replace("\\'", "'")
+                return _literal(re.sub(_HOLE, lambda _: as_text(next(remaining)), text))
+            raise ConfigError(
+                "a placeholder is inside a quoted name or a JSON literal",
+                path=self._key,
+                fix="write it bare, as in `id == ${args.id}`, or inside 'single quotes'",
+            )
+
+        try:
+            return Expression(_HOLE_OR_QUOTED.sub(fill, self._text))
+        except BadExpression as error:
+            raise ConfigError(f"this is not valid JMESPath: {error}", path=self._key) from None
+
+
+def _value_of(placeholder: Placeholder, scope: Scope) -> Json:
+    render_text(placeholder.text, scope)  # for its error about a missing value
+    return scope.look_up(placeholder)
+
+
+def _literal(value: Json) -> str:
+    return "`" + to_text(value).replace("`", "\\u0060") + "`"

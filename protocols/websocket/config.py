@@ -1,0 +1,56 @@
+"""The settings of a WebSocket upstream and of its operations."""
+
+from typing import Any
+
+from attrs import field, frozen
+
+from crank.protocols.settings import Schema, about
+from crank.protocols.upstream import NetworkUpstream
+from crank.protocols.ws.settings import Heartbeat
+
+
+@frozen(kw_only=True)
+class WebSocketUpstream(NetworkUpstream):
+    """A WebSocket server. Each call, window and session has a connection of its own."""
+
+    protocol: str = field(default="websocket", metadata=about("The protocol's name.", literal=True))
+    url: str = field(metadata=about("The `ws://` or `wss://` address."))
+    subprotocols: list[str] = field(
+        factory=list, metadata=about("Subprotocols to offer, the preferred one first.")
+    )
+    heartbeat: Heartbeat | None = field(
+        factory=Heartbeat, metadata=about("Finds a silent peer. `null` turns it off.")
+    )
+
+
+# These are templates as well as expressions, so the adapter checks them.
+@frozen(kw_only=True)
+class ReplyRules:
+    """JMESPath over raw frames, to find the answer to a request. By default it is the first."""
+
+    ack: str | None = field(default=None, metadata=about("Holds for the immediate status frame."))
+    failed: str | None = field(
+        default=None, metadata=about("Holds if that frame, or else the answer, is a failure.")
+    )
+    match: str | None = field(
+        default=None,
+        metadata=about("Holds for the later callback, or picks the id that it has in common."),
+    )
+
+
+@frozen(kw_only=True)
+class WebSocketRequest:
+    """Where to connect and what to send. A mapping is sent as JSON, and a string as text."""
+
+    path: str = field(default="", metadata=about("Added to the upstream's URL."))
+    query: dict[str, Any] = field(factory=dict, metadata=about("Query parameters."))
+    headers: dict[str, Any] = field(factory=dict, metadata=about("Headers of the handshake."))
+    send: list[Any] = field(factory=list, metadata=about("Frames sent on each connect."))
+    on_close: list[Any] = field(factory=list, metadata=about("Frames sent before closing."))
+    input: Schema | None = field(
+        default=None, metadata=about("The JSON Schema of `_send`'s `message`.", literal=True)
+    )
+    message: Any = field(
+        default=None, metadata=about("The frame that `_send` sends.", on_send=True)
+    )
+    reply: ReplyRules = field(factory=ReplyRules, metadata=about("Finds a unary call's answer."))
