@@ -70,6 +70,8 @@ class Imported:
     upstream: JsonObject
     operations: list[ImportedOperation]
     skipped: list[Skipped] = field(factory=list)
+    # By name, for operations on other servers. Those say which in their own `upstream`.
+    other_upstreams: dict[str, JsonObject] = field(factory=dict)
     # Further keys of the upstream, with `${env.…}` values, that are written as comments.
     credentials: JsonObject = field(factory=dict)
     files: dict[str, bytes] = field(factory=dict)  # by path within `ImportRequest.folder`

@@ -25,6 +25,8 @@ _STRUCTURE = frozenset(
     | {"items", "prefixItems", "anyOf", "oneOf"}
 )
 _NULL = {"type": "null"}
+_ROOT_KEYWORDS = ("title", "description", "minProperties", "maxProperties")
+_CUT_BYTES = len(encode({"description": CUT}))
 
 
 @frozen
@@ -64,10 +66,7 @@ class _Level:
 
     def add_members(self, members: Members) -> None:
         """Write `properties`, `required` and `additionalProperties`."""
-        named = members.properties | {
-            name: [] for name in members.required if name not in members.properties
-        }
-        children = ((name, self.child(schemas)) for name, schemas in named.items())
+        children = ((name, self.child(schemas)) for name, schemas in members.named.items())
         properties = {name: child for name, child in children if child is not None}
         if properties:
             self.keywords["properties"] = properties
@@ -114,9 +113,6 @@ def inline(schema: Json, *, as_object: bool) -> JsonObject:
     return root.written
 
 
-_ROOT_KEYWORDS = ("title", "description", "minProperties", "maxProperties")
-
-
 def _fill(merger: Merger, places: list[_Place], spent: int) -> None:
     waiting = deque(places)
     while waiting:
@@ -137,9 +133,6 @@ def _fill(merger: Merger, places: list[_Place], spent: int) -> None:
                 continue
             spent += len(level.places)  # so that levels which do not fit cannot be tried forever
         add_sentence(place.written, CUT)
-
-
-_CUT_BYTES = len(encode({"description": CUT}))
 
 
 def _outline(parts: list[JsonObject]) -> JsonObject:

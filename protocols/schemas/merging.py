@@ -24,6 +24,11 @@ class Members:
     required: dict[str, None] = field(factory=dict)
     others: list[Json] = field(factory=list)  # for any other name; empty if nothing is said
 
+    @property
+    def named(self) -> dict[str, list[Json]]:
+        """The properties, and the required names that are not among them."""
+        return self.properties | {name: [] for name in self.required if name not in self.properties}
+
 
 class Merger:
     """Follows the references of one document."""

@@ -1,0 +1,136 @@
+"""`crank import`."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import click
+
+from crank.cli.common import TOOL_FAILED, Refusal, print_json, run, workspace_options
+from crank.importing.destination import ImportRefused
+from crank.importing.documents import SourceDocuments, locate_source, shown
+from crank.importing.planning import Plan, plan_import
+from crank.importing.selection import Selection
+from crank.importing.writing import write_plan
+from crank.protocols.importing import BadDescription, ImportRequest
+from crank.protocols.registry import Protocols
+
+_HEADER = re.compile(r"([A-Za-z0-9!#$%&'*+.^_`|~-]+)\s*:\s*([\t -~]*)")
+# A description's text must not be able to steer the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MAX_LISTED = 10
+
+
+@click.command("import")
+@click.argument("kind")
+@click.argument("source")
+@click.option("--name", required=True, help="Names the upstream and operations/NAME.yaml.")
+@click.option("--url", metavar="URL", help="Call this address instead of the description's.")
+@click.option(
+    "-I",
+    "--include",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Look here for what the description imports.",
+)
+@click.option(
+    "--header", metavar="'NAME: VALUE'", multiple=True, help="Send this to fetch SOURCE. Not saved."
+)
+@click.option("--tag", multiple=True, help="Only operations with this tag, or of this service.")
+@click.option("--path", metavar="GLOB", multiple=True, help="Only at or below this path.")
+@click.option("--only", metavar="GLOB", multiple=True, help="Only operations with such a name.")
+@click.option("--read-only", is_flag=True, help="Only operations that change nothing.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
+@click.option("--force", is_flag=True, help="Overwrite edits made since the last import.")
+@click.option("--json", "as_json", is_flag=True, help="Print what was imported and skipped.")
+@workspace_options
+def command(
+    kind: str,
+    source: str,
+    name: str,
+    url: str | None,
+    include: tuple[Path, ...],
+    header: tuple[str, ...],
+    tag: tuple[str, ...],
+    path: tuple[str, ...],
+    only: tuple[str, ...],
+    read_only: bool,
+    dry_run: bool,
+    force: bool,
+    as_json: bool,
+    workspace: Path,
+    store: str | None,
+) -> None:
+    """Make operations from an API's description, in operations/NAME.yaml.
+
+    KIND is openapi, proto, wsdl, graphql or asyncapi. SOURCE is a file or a URL.
+    Importing again shows what changes, and keeps your edits.
+    """
+    source, headers = locate_source(source), dict(map(_header, header))
+    include = tuple(folder.absolute() for folder in include)
+    documents = SourceDocuments(source, headers, include)
+    request = ImportRequest(
+        source=source, name=name, documents=documents, url=url, include=include, headers=headers
+    )
+    selection = Selection(tags=tag, paths=path, names=only, read_only=read_only)
+    try:
+        planned = partial(plan_import, force=force)
+        plan = run(planned, kind, request, workspace, Protocols(), selection)
+        if not dry_run:
+            write_plan(plan, workspace)
+    except BadDescription as error:
+        raise Refusal(_harmless(f"Cannot import {shown(source)}: {error}")) from error
+    except ImportRefused as error:
+        raise Refusal(_harmless(str(error))) from error
+    except OSError as error:
+        raise Refusal(f"{error.filename or workspace}: {error.strerror}.") from error
+    if as_json:
+        skipped = [{"name": each.name, "reason": each.reason} for each in plan.skipped]
+        print_json({"imported": plan.imported, "skipped": skipped})
+    _report(plan, workspace, dry_run)
+    if plan.conflicts:
+        raise SystemExit(TOOL_FAILED)
+    if not plan.imported and not plan.kept:
+        cause = "passes the filters" if selection != Selection() else "can become a tool"
+        raise Refusal(f"No operation in the description {cause}. Nothing was written.")
+
+
+def _header(text: str) -> tuple[str, str]:
+    match = _HEADER.fullmatch(text.strip())
+    if match is None:
+        raise click.BadParameter("write it as 'Name: value', in ASCII", param_hint="--header")
+    return match[1], match[2]
+
+
+def _report(plan: Plan, workspace: Path, dry_run: bool) -> None:
+    lines = [plan.diff.rstrip("\n")]
+    if dry_run and not plan.diff and plan.changes:
+        lines += (f"+ {name}" for name in plan.imported)
+    lines += (f"Skipped {each.name}: {each.reason}" for each in plan.skipped)
+    lines += (f"Note: {note}" for note in plan.notes)
+    if plan.kept:
+        lines.append(f"Kept your edits to {_listed(plan.kept)}. --force would drop them.")
+    if plan.conflicts:
+        lines.append(
+            f"Not updated, so as to keep your edits: {_listed(plan.conflicts)}. "
+            "Make the changes above by hand, or drop all edits with --force."
+        )
+    if plan.imported:
+        count = f"{len(plan.imported)} operation{'s' * (len(plan.imported) != 1)}"
+        file = workspace / plan.file
+        if not plan.changes:
+            lines.append(f"Nothing to change in {file} ({count}).")
+        else:
+            lines.append(f"{'Would import' if dry_run else 'Imported'} {count} into {file}.")
+    for line in filter(None, lines):
+        click.echo(_harmless(line), err=True)
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MAX_LISTED
+    return ", ".join(names[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _harmless(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)

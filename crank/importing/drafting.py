@@ -1,0 +1,72 @@
+"""From what an importer found to named, portable and checked operations."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from attrs import frozen
+
+from crank.importing.destination import ImportRefused
+from crank.importing.naming import assign_names, identities, snake_case
+from crank.importing.selection import Selection
+from crank.protocols.contract import ProtocolSpec
+from crank.protocols.importing import Imported, Skipped
+from crank.protocols.jsontext import JsonObject
+from crank.protocols.schemas import portable
+from crank.workspace.loading import parse_workspace
+
+_FIRST_KEYS = ("title", "description", "upstream")
+
+
+@frozen(kw_only=True)
+class Draft:
+    """The settings that an import would write into an empty file."""
+
+    upstreams: dict[str, JsonObject]
+    operations: dict[str, JsonObject]
+    skipped: list[Skipped]
+    names: dict[str, str]  # by identity, those that were filtered out included
+
+
+def draft(
+    imported: Imported,
+    upstream: str,
+    *,
+    selection: Selection,
+    taken: set[str],
+    previous: Mapping[str, str],
+    protocols: Mapping[str, ProtocolSpec],
+    root: Path,
+) -> Draft:
+    """Name all operations, so that filters change no name, and keep the chosen that load."""
+    names = assign_names(imported.operations, upstream, taken, previous)
+    chosen = {
+        name: each
+        for name, each in zip(names, imported.operations, strict=True)
+        if selection.admits(each, name)
+    }
+    operations = {name: _settings(each.settings, upstream) for name, each in chosen.items()}
+    used = {upstream, *(settings["upstream"] for settings in operations.values())}
+    upstreams = {upstream: imported.upstream, **imported.other_upstreams}
+    upstreams = {name: settings for name, settings in upstreams.items() if name in used}
+    skipped = [
+        each for each in imported.skipped if selection.admits_name(each.name, snake_case(each.name))
+    ]
+    loaded = parse_workspace({"upstreams": upstreams, "operations": operations}, protocols, root)
+    for problem in loaded.problems:
+        if problem.severity != "error":
+            continue
+        section, name, *keys = map(str, problem.path)
+        reason = ": ".join(filter(None, (".".join(keys), problem.message)))
+        if section != "operations":
+            raise ImportRefused(f"The upstream `{name}` would not load: {reason}.")
+        if operations.pop(name, None) is not None:
+            skipped.append(Skipped(chosen[name].name, reason))
+    known = dict(zip(identities(imported.operations), names, strict=True))
+    return Draft(upstreams=upstreams, operations=operations, skipped=skipped, names=known)
+
+
+def _settings(written: JsonObject, upstream: str) -> JsonObject:
+    settings: JsonObject = {"upstream": upstream, **written}
+    if settings.get("input") is not None:
+        settings["input"] = portable(settings["input"])
+    return {key: settings[key] for key in _FIRST_KEYS if key in settings} | settings

@@ -1,0 +1,180 @@
+"""Request bodies. An object's fields become arguments; anything else is the argument `body`."""
+
+from attrs import define, field
+
+from crank.protocols.jsontext import JsonObject
+from crank.protocols.rest.openapi.arguments import Argument
+from crank.protocols.rest.openapi.inputs import Inputs
+from crank.protocols.rest.openapi.media import (
+    FORM,
+    MULTIPART,
+    OCTETS,
+    essence,
+    is_json,
+    is_text,
+)
+from crank.protocols.rest.openapi.parameters import style_of
+from crank.protocols.rest.openapi.references import References, is_set, mapping, text
+from crank.protocols.schemas.keywords import add_sentence, merge_keywords, types_of
+from crank.protocols.schemas.merging import Members, Merger, items_of, unions_of
+from crank.protocols.templates import escape_literal
+
+_PREFERRED = ("json", "form", "multipart", "text", "binary")
+_USUAL_TYPES = {"json": "application/json", "text": "text/plain", "binary": OCTETS}
+_BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+
+
+@define
+class _File:
+    content: Argument
+    filename: Argument | None
+    content_type: str
+
+
+@define
+class Body:
+    """How a body is made of arguments."""
+
+    encoding: str
+    content_type: str | None = None  # where it is not the encoding's usual one
+    whole: Argument | None = None
+    fields: list[Argument] = field(factory=list)
+    files: list[_File] = field(factory=list)
+
+    @property
+    def arguments(self) -> list[Argument]:
+        """All that it takes."""
+        of_files = [each for file in self.files for each in (file.content, file.filename)]
+        return [each for each in (self.whole, *self.fields, *of_files) if each]
+
+    def settings(self) -> JsonObject:
+        """Return the request's keys, once the arguments are named."""
+        settings: JsonObject = {} if self.encoding == "json" else {"encoding": self.encoding}
+        fields = {each.wire_name: each.placeholder for each in self.fields}
+        settings["body"] = self.whole.placeholder if self.whole else fields
+        for file in self.files:
+            part = {"content": file.content.placeholder}
+            if file.filename:
+                part["filename"] = file.filename.placeholder
+            if file.content_type:
+                part["content_type"] = escape_literal(file.content_type)
+            settings.setdefault("files", {})[file.content.wire_name] = part
+        return settings
+
+
+def read_body(
+    declared: JsonObject, references: References, inputs: Inputs, *, expected: bool
+) -> Body | None:
+    """Read a `requestBody`. `expected` says whether the method usually has one."""
+    offers = []
+    for media_type, written in references.resolve(declared.get("content")).items():
+        media = references.resolve(written)
+        encoding = _encoding(media_type, references.resolve(media.get("schema")))
+        offers.append((encoding, media_type, media))
+    if not offers:
+        return None
+    encoding, media_type, media = min(offers, key=lambda offer: _PREFERRED.index(offer[0]))
+    is_usual = "*" in media_type or essence(media_type) == _USUAL_TYPES.get(encoding)
+    body = Body(encoding, None if is_usual or encoding not in _USUAL_TYPES else media_type)
+    required = is_set(declared.get("required"))
+    schema = inputs.convert(media.get("schema"))
+    merger = inputs.merger()
+    parts = merger.parts([schema]) or []
+    members = merger.members(parts, unions_of(parts))
+    if encoding in ("form", "multipart"):
+        _read_form(body, members, mapping(media.get("encoding")), merger)
+        schema = {"type": "object", **schema}
+    elif encoding != "json":
+        schema = _opaque(encoding, media_type, merge_keywords(parts))
+    elif _is_flat(parts, members) and (required or (expected and not members.required)):
+        body.fields = _fields(members)
+    if not body.arguments:
+        if described := text(declared.get("description")):
+            schema["description"] = described
+        # A required object with nothing to fill in is sent as `{}`.
+        is_empty = required and members.others == [False] and encoding == "json"
+        body.whole = None if is_empty else Argument("body", "body", schema, required)
+    return body
+
+
+def _encoding(media_type: str, schema: JsonObject) -> str:
+    if essence(media_type) in (FORM, MULTIPART):
+        return "form" if essence(media_type) == FORM else "multipart"
+    if is_text(media_type) and not is_json(media_type):
+        return "text"
+    if _is_file([schema]) or essence(media_type) == OCTETS:
+        return "binary"
+    if is_json(media_type) or essence(media_type) in ("*/*", "application/*"):
+        return "json"
+    return "text" if schema.get("type") == "string" and "format" not in schema else "binary"
+
+
+def _is_flat(parts: list[JsonObject], members: Members) -> bool:
+    """Whether separate arguments can say all that the object can."""
+    return (
+        types_of(parts) in ([], ["object"], ["object", "null"])
+        and not unions_of(parts)
+        and all(other is False for other in members.others)
+        and not any("discriminator" in part or "minProperties" in part for part in parts)
+        and bool(members.properties)
+    )
+
+
+def _fields(members: Members) -> list[Argument]:
+    return [
+        Argument(name, "body", {"allOf": schemas} if schemas else {}, name in members.required)
+        for name, schemas in members.named.items()
+        if False not in schemas
+    ]
+
+
+def _read_form(body: Body, members: Members, encodings: JsonObject, merger: Merger) -> None:
+    for each in _fields(members):
+        how = mapping(encodings.get(each.wire_name))
+        content_type = text(how.get("contentType"))
+        parts = merger.parts([each.schema]) or []
+        is_list = "array" in types_of(parts)
+        element = (merger.parts(items_of(parts)) or []) if is_list else parts
+        if body.encoding == "multipart" and _is_file(element):
+            content_type = content_type or merge_keywords(element).get("contentMediaType", "")
+            body.files.append(_file(each, merge_keywords(parts), content_type, is_list))
+            continue
+        each.style = {"style": "json"} if is_json(content_type) else style_of(how, "body")
+        body.fields.append(each)
+
+
+def _is_file(parts: list[JsonObject]) -> bool:
+    return any(
+        part.get("format") == "binary"
+        or part.get("type") == "file"
+        or ("contentMediaType" in part and "contentEncoding" not in part)
+        for part in parts
+    )
+
+
+def _file(content: Argument, keywords: JsonObject, content_type: str, is_list: bool) -> _File:
+    content.schema = _opaque("binary", "A file", keywords)
+    filename = None
+    if is_list:
+        content.schema = {"type": "array", "items": content.schema}
+        if content.required:
+            content.schema["minItems"] = 1
+    else:
+        about = f"The name of the file in `{content.wire_name}`."
+        schema = {"type": "string", "description": about}
+        filename = Argument(f"{content.wire_name}_filename", "body", schema)
+    is_one_type = "*" not in content_type and "," not in content_type
+    return _File(content, filename, content_type if is_one_type else "")
+
+
+def _opaque(encoding: str, what: str, keywords: JsonObject) -> JsonObject:
+    """Return the schema of content that is given as one string."""
+    schema: JsonObject = {"type": "string", "description": keywords.get("description", "")}
+    if encoding == "binary":
+        add_sentence(schema, f"{what}, encoded as base64.")
+        return schema | {"contentEncoding": "base64", "pattern": _BASE64}
+    add_sentence(schema, f"Sent as {essence(what)}.")
+    limits = (
+        ("enum", "pattern", "minLength", "maxLength") if keywords.get("type") == "string" else ()
+    )
+    return schema | {key: keywords[key] for key in limits if key in keywords}

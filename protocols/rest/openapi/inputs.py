@@ -1,0 +1,144 @@
+"""From the schemas of a description to JSON Schemas of what a caller may send."""
+
+import re
+
+from crank.protocols.jsontext import Json, JsonObject, decode, to_text
+from crank.protocols.rest.openapi.references import (
+    References,
+    is_reference,
+    is_set,
+    mapping,
+    sequence,
+    text,
+)
+from crank.protocols.schemas.keywords import WIRE_NAME, add_sentence
+from crank.protocols.schemas.merging import Merger
+from crank.protocols.schemas.walking import HOLDERS
+from crank.protocols.templates import as_text
+
+_MAX_QUOTED = 120  # characters of an example or a default that are worth a model's attention
+_NUMBER_FORMATS = ("int32", "int64", "uint32", "uint64", "float", "double")
+_DELIMITED_PATTERN = re.compile(r"/(\^.*)/g?", re.DOTALL)
+_NAMED = ("properties", "patternProperties")
+_DROPPED = ("default", "example", "examples", "$defs", "definitions", WIRE_NAME)
+
+
+class Inputs:
+    """Converts schemas. Each target of a reference is converted once, under `$defs`."""
+
+    def __init__(self, references: References) -> None:
+        self._references = references
+        self._definitions: JsonObject = {}
+        self._names: dict[int, str] = {}
+        self._targets: dict[str, Json] = {}
+        self._uses: dict[str, list[str]] = {}
+
+    def convert(self, schema: Json) -> JsonObject:
+        """Return a schema whose references all lead into `definitions`. Raises `Unusable`."""
+        pending: list[str] = []
+        converted = self._convert(schema, pending)
+        reached = set()
+        while pending:
+            if (name := pending.pop()) in reached:
+                continue
+            reached.add(name)
+            if name not in self._definitions:
+                uses: list[str] = []
+                self._definitions[name] = self._convert(self._targets[name], uses)
+                self._uses[name] = uses
+            pending += self._uses[name]
+        return mapping(converted)
+
+    def whole(self, schema: JsonObject) -> JsonObject:
+        """Make a document of a converted schema. All such documents share their `$defs`."""
+        return {**schema, "$defs": self._definitions}
+
+    def merger(self) -> Merger:
+        """Return a means to look into converted schemas."""
+        return Merger(self.whole({}))
+
+    def _convert(self, schema: Json, uses: list[str]) -> Json:
+        if isinstance(schema, list):
+            return [self._convert(each, uses) for each in schema]
+        if not isinstance(schema, dict):
+            return schema if isinstance(schema, bool) else {}
+        result = {key: value for key, value in schema.items() if key not in _DROPPED}
+        for key in HOLDERS.intersection(schema):
+            result[key] = self._convert(schema[key], uses)
+        for key in _NAMED:
+            if key in schema:
+                result[key] = self._properties(schema[key], uses)
+        if is_reference(schema):
+            self._references.resolve(schema)  # refuses a loop
+            uses.append(self._name(self._references.target(schema)))
+            result["$ref"] = f"#/$defs/{uses[-1]}"
+        _repair(result, schema)
+        _annotate(result, schema)
+        return result
+
+    def _properties(self, properties: Json, uses: list[str]) -> JsonObject:
+        # Whoever merges schemas later drops a `false` property from `required` too.
+        return {
+            name: False if self._is_read_only(schema) else self._convert(schema, uses)
+            for name, schema in self._references.resolve(properties).items()
+        }
+
+    def _is_read_only(self, schema: Json) -> bool:
+        resolved = self._references.resolve(schema)
+        parts = [resolved, *map(self._references.resolve, sequence(resolved.get("allOf")))]
+        return is_set(next((part["readOnly"] for part in parts if "readOnly" in part), False))
+
+    def _name(self, target: Json) -> str:
+        name = self._names.setdefault(id(target), str(len(self._names)))
+        self._targets[name] = target
+        return name
+
+
+def _repair(result: JsonObject, schema: JsonObject) -> None:
+    """Mend the mistakes that would make a schema refuse what its author meant."""
+    if "type" not in schema and ("properties" in schema or "items" in schema):
+        result["type"] = "object" if "properties" in schema else "array"
+    if isinstance(result.get("items"), list) and len(result["items"]) == 1:
+        result["items"] = result["items"][0]
+    # Draft 3 marks each required property in its own schema.
+    properties = mapping(schema.get("properties")).items()
+    if marked := [name for name, child in properties if mapping(child).get("required") is True]:
+        result["required"] = [*sequence(schema.get("required")), *marked]
+    if delimited := _DELIMITED_PATTERN.fullmatch(text(schema.get("pattern"))):
+        result["pattern"] = delimited[1]
+    if isinstance(schema.get("enum"), list):
+        _repair_enum(result)
+
+
+def _repair_enum(result: JsonObject) -> None:
+    kind, values = result.get("type"), result["enum"]
+    if kind == "array" and not any(isinstance(value, list) for value in values):
+        result["items"] = {"enum": result.pop("enum"), **mapping(result.get("items"))}
+    elif kind == "string":
+        result["enum"] = [value if value is None else as_text(value) for value in values]
+    elif kind in ("integer", "number", "boolean"):
+        result["enum"] = [_parsed(value) if isinstance(value, str) else value for value in values]
+
+
+def _parsed(value: str) -> Json:
+    try:
+        return decode(value.encode())
+    except ValueError:
+        return value
+
+
+def _annotate(result: JsonObject, schema: JsonObject) -> None:
+    if "description" in schema:
+        result["description"] = text(schema["description"])
+    # Crank would send a `default` that the caller never gave, so it is only mentioned.
+    if schema.get("default") is not None and len(to_text(schema["default"])) <= _MAX_QUOTED:
+        add_sentence(result, f"Default: `{to_text(schema['default'])}`.")
+    examples = [schema.get("example"), *sequence(schema.get("examples"))]
+    plain = [each for each in examples if 0 < len(text(each)) <= _MAX_QUOTED]
+    if plain and "enum" not in schema:
+        result["examples"] = plain[:1]
+    if schema.get("format") == "byte":
+        del result["format"]
+        result["contentEncoding"] = "base64"
+    elif schema.get("format") in _NUMBER_FORMATS and schema.get("type") != "string":
+        del result["format"]

@@ -1,0 +1,138 @@
+"""One OpenAPI operation as the settings of one of Crank's."""
+
+import re
+from contextlib import suppress
+
+from attrs import frozen
+
+from crank.protocols.importing import ImportedOperation
+from crank.protocols.jsontext import JsonObject
+from crank.protocols.rest.openapi import swagger
+from crank.protocols.rest.openapi.arguments import Argument, input_schema, name_arguments
+from crank.protocols.rest.openapi.bodies import Body, read_body
+from crank.protocols.rest.openapi.inputs import Inputs
+from crank.protocols.rest.openapi.modes import choose_mode
+from crank.protocols.rest.openapi.parameters import (
+    declared_parameters,
+    parameter_arguments,
+    path_template,
+)
+from crank.protocols.rest.openapi.references import References, Unusable, is_set, sequence, text
+from crank.protocols.rest.openapi.security import Security
+from crank.protocols.rest.openapi.servers import Servers
+from crank.protocols.templates import escape_literal
+
+_READS = {"read_only": True, "idempotent": True}
+# What HTTP promises of each method. A POST may do anything.
+HINTS: dict[str, dict[str, bool]] = {
+    **dict.fromkeys(["GET", "HEAD", "OPTIONS", "TRACE", "QUERY"], _READS),
+    "POST": {"read_only": False},
+    "PATCH": {"read_only": False, "destructive": True},
+    "PUT": {"read_only": False, "destructive": True, "idempotent": True},
+    "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
+}
+_WITH_BODY = ("POST", "PUT", "PATCH", "QUERY")
+_SECTIONS = {"query": "query", "header": "headers", "cookie": "cookies"}
+_MAX_TITLE = 80
+
+
+@frozen
+class Reader:
+    """Reads the operations of one description."""
+
+    root: JsonObject
+    references: References
+    inputs: Inputs
+    servers: Servers
+    security: Security
+
+    def read(
+        self, method: str, path: str, item: JsonObject, operation: JsonObject
+    ) -> ImportedOperation:
+        """Raises `Unusable`."""
+        declared = declared_parameters(self.references, item, operation)
+        parameters = [swagger.restate_parameter(each) for each in declared]
+        arguments = parameter_arguments(
+            path, parameters, self.security.parameters, self.references, self.inputs
+        )
+        body = self._body(method, operation, parameters)
+        everything = [*arguments, *(body.arguments if body else ())]
+        name_arguments(everything)
+        mode, accept = choose_mode(self._responses(operation))
+        request = {"method": method, "path": path_template(path, parameters, arguments)}
+        settings = _about(f"{method} {path}", item, operation)
+        if everything:
+            settings["input"] = self.inputs.whole(input_schema(everything))
+        settings["request"] = request | _request(everything, body, accept)
+        if mode:
+            settings["execution"] = {"mode": mode}
+        self.security.count(operation, parameters)
+        upstream = self.servers.upstream_for(operation.get("servers") or item.get("servers"))
+        return ImportedOperation(
+            name=name_of(method, path, operation),
+            settings={"upstream": upstream} | settings | HINTS[method],
+            qualifier=_spelled(method, path),
+            tags=tuple(map(text, sequence(operation.get("tags")))),
+            path=path,
+        )
+
+    def _body(
+        self, method: str, operation: JsonObject, parameters: list[JsonObject]
+    ) -> Body | None:
+        consumes = operation.get("consumes") or self.root.get("consumes")
+        declared = self.references.resolve(operation.get("requestBody"))
+        declared = declared or swagger.restate_body(parameters, consumes)
+        return read_body(declared, self.references, self.inputs, expected=method in _WITH_BODY)
+
+    def _responses(self, operation: JsonObject) -> dict[str, JsonObject]:
+        produces = operation.get("produces") or self.root.get("produces")
+        responses = {}
+        # A response that cannot be read only tells nothing of the mode.
+        with suppress(Unusable):
+            for status, each in self.references.resolve(operation.get("responses")).items():
+                if status.startswith("2") or status == "default":
+                    resolved = self.references.resolve(each)
+                    responses[status] = swagger.restate_response(resolved, produces)
+        return responses
+
+
+def name_of(method: str, path: str, operation: JsonObject) -> str:
+    """Return an operation's id, or else words for its method and path."""
+    written = text(operation.get("operationId"))
+    return written if re.search("[A-Za-z]", written) else _spelled(method, path)
+
+
+def _spelled(method: str, path: str) -> str:
+    words = re.findall(r"\w+", path.replace("{", " by "))
+    return "_".join([method.lower(), *words])
+
+
+def _about(fallback: str, item: JsonObject, operation: JsonObject) -> JsonObject:
+    summary = text(operation.get("summary"))
+    details = text(operation.get("description"))
+    if not summary and not details:
+        summary, details = text(item.get("summary")), text(item.get("description"))
+    pieces = [
+        "Deprecated." if is_set(operation.get("deprecated")) else "",
+        "" if details.startswith(summary) else summary,
+        details if summary or details else fallback,
+    ]
+    about = {"description": "\n\n".join(filter(None, pieces))}
+    is_title = details and 0 < len(summary) <= _MAX_TITLE and "\n" not in summary
+    return {"title": summary} | about if is_title else about
+
+
+def _request(arguments: list[Argument], body: Body | None, accept: str | None) -> JsonObject:
+    request: JsonObject = {section: {} for section in _SECTIONS.values()}
+    styles = {}
+    for each in arguments:
+        if each.place in _SECTIONS:
+            request[_SECTIONS[each.place]][each.wire_name] = each.placeholder
+        if each.style:
+            styles[each.name if each.place == "path" else each.wire_name] = each.style
+    if accept:
+        request["headers"]["Accept"] = escape_literal(accept)
+    if body and body.content_type:
+        request["headers"]["Content-Type"] = escape_literal(body.content_type)
+    request = {section: values for section, values in request.items() if values}
+    return request | (body.settings() if body else {}) | ({"styles": styles} if styles else {})

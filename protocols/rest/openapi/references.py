@@ -1,0 +1,138 @@
+"""Following `$ref`s across the documents of a description, each read when it is first needed."""
+
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from crank.protocols.importing import BadDescription
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.yamltext import YamlError, load_yaml
+
+MAX_CHAIN = 100  # references that lead straight to another
+
+
+class Unusable(Exception):
+    """One operation cannot become a tool. The message is the reason."""
+
+
+class _Reference(str):
+    """The text of a `$ref`, which knows the document that it was written in."""
+
+    base: str
+
+
+def mapping(value: Json) -> JsonObject:
+    """Return what should be a mapping, or an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: Json) -> list[Json]:
+    """Return what should be a list. A lone value counts as a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def text(value: Json) -> str:
+    """Return what should be text, or nothing."""
+    return str(value).strip() if isinstance(value, str) or type(value) in (int, float) else ""
+
+
+def is_set(value: Json) -> bool:
+    """Read a flag, which people also write in quotes or as YAML 1.1 does."""
+    return value is True or (isinstance(value, str) and value.lower() in ("true", "yes"))
+
+
+class References:
+    """A description's documents. `read` may block, and raises `BadDescription`."""
+
+    def __init__(
+        self, source: str, locate: Callable[[str, str], str], read: Callable[[str], bytes]
+    ) -> None:
+        self._locate = locate
+        self._read = read
+        self._documents: dict[str, Json | BadDescription] = {}
+        self._anchors: dict[tuple[str, str], JsonObject] = {}
+        self.root = self._document(source)
+
+    def resolve(self, node: Json) -> JsonObject:
+        """Return the mapping that a node stands for. Keys beside a `$ref` win over its target's."""
+        beside: JsonObject = {}
+        first = mapping(node).get("$ref")
+        for _ in range(MAX_CHAIN):
+            if not is_reference(node):
+                found = mapping(node)
+                return found | beside if beside else found
+            beside = {key: value for key, value in node.items() if key != "$ref"} | beside
+            node = self.target(node)
+        raise Unusable(f"the `$ref` to `{_shown(str(first))}` leads into a loop of references")
+
+    def target(self, node: JsonObject) -> Json:
+        """Return what a `$ref` points at, which may be another."""
+        reference: _Reference = node["$ref"]
+        address, _, fragment = reference.partition("#")
+        # Early Swagger names a definition without saying where it is.
+        if address in (definitions := mapping(mapping(self.root).get("definitions"))):
+            return definitions[address]
+        try:
+            location = self._locate(address, reference.base)
+            found = self._document(location)
+        except BadDescription as error:
+            raise Unusable(str(error)) from error
+        if (location, fragment) in self._anchors:
+            return self._anchors[location, fragment]
+        pointer = fragment.removeprefix("/")
+        for token in pointer.split("/") if pointer else ():
+            try:
+                found = self._step(found, token.replace("~1", "/").replace("~0", "~"))
+            except (LookupError, TypeError, ValueError):
+                raise Unusable(f"the `$ref` to `{_shown(reference)}` points at nothing") from None
+        return found
+
+    def _step(self, node: Json, key: str) -> Json:
+        if isinstance(node, list):
+            return node[int(key)]
+        if is_reference(node) and key not in node and unquote(key) not in node:
+            try:
+                node = self.resolve(node)
+            except RecursionError:
+                raise Unusable("a `$ref` leads into a loop of references") from None
+        return node[key] if key in node else node[unquote(key)]
+
+    def _document(self, location: str) -> Json:
+        if location not in self._documents:
+            try:
+                self._documents[location] = self._marked(load_yaml(self._read(location)), location)
+            except BadDescription as error:
+                self._documents[location] = error
+            except YamlError as error:
+                name = _shown(location).rpartition("/")[2] or "The description"
+                self._documents[location] = BadDescription(f"{name} is not JSON or YAML: {error}.")
+        document = self._documents[location]
+        if isinstance(document, BadDescription):
+            raise BadDescription(str(document))
+        return document
+
+    def _marked(self, document: Json, location: str) -> Json:
+        pending = [document]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, list):
+                pending += node
+            elif isinstance(node, dict):
+                if isinstance(node.get("$ref"), str):
+                    node["$ref"] = _Reference(node["$ref"].strip())
+                    node["$ref"].base = location
+                if isinstance(node.get("$anchor"), str):
+                    self._anchors[location, node["$anchor"]] = node
+                pending += node.values()
+        return document
+
+
+def is_reference(node: Json) -> bool:
+    """Whether a node is a reference, rather than a mapping with a property named `$ref`."""
+    return isinstance(node, dict) and isinstance(node.get("$ref"), _Reference)
+
+
+def _shown(reference: str) -> str:
+    """Leave out the parts of a URL that may hold a credential."""
+    address, mark, fragment = reference.partition("#")
+    address = address.partition("?")[0]
+    return (address.rpartition("@")[2] if "//" in address else address) + mark + fragment

@@ -1,0 +1,117 @@
+"""Security schemes as an upstream's credentials, whose values come from the environment."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.rest.openapi.parameters import key_of
+from crank.protocols.rest.openapi.references import References, Unusable, mapping, sequence, text
+from crank.protocols.templates import escape_literal
+
+
+class Security:
+    """Counts which schemes the operations ask for, and suggests the most wanted."""
+
+    def __init__(self, root: JsonObject, references: References, upstream: str) -> None:
+        self._default = root.get("security")
+        self._upstream = upstream
+        self._schemes: dict[str, JsonObject] = {}
+        self._wanted: Counter[tuple[str, ...]] = Counter()
+        self._scopes: dict[str, dict[str, None]] = {}
+        self._has_plain_header = False
+        # Broken schemes cost the operator a hint, and no operation.
+        with suppress(Unusable):
+            declared = references.resolve(root.get("components")).get("securitySchemes")
+            for name, each in references.resolve(
+                declared or root.get("securityDefinitions")
+            ).items():
+                self._schemes[name] = references.resolve(each)
+        # Parameters that restate a key: it is the operator's to give, never a caller's.
+        self.parameters = {
+            key_of(text(each.get("in")).lower(), text(each.get("name")))
+            for each in self._schemes.values()
+            if _kind(each) == "apikey"
+        }
+
+    def count(self, operation: JsonObject, parameters: list[JsonObject]) -> None:
+        """Take note of what an operation accepts."""
+        for choice in map(mapping, sequence(operation.get("security", self._default))):
+            if choice and choice.keys() <= self._schemes.keys():
+                self._wanted[tuple(choice)] += 1
+                for name, scopes in choice.items():
+                    named = dict.fromkeys(map(text, sequence(scopes)))
+                    self._scopes.setdefault(name, {}).update(named)
+        keys = (key_of(each["in"], each["name"]) for each in parameters)
+        self._has_plain_header |= ("header", "authorization") in keys
+
+    def suggest(self, url: str) -> tuple[JsonObject, list[str]]:
+        """Return the upstream's keys for credentials, and notes on what they leave out."""
+        wanted = self._wanted.most_common(1)
+        chosen = wanted[0][0] if wanted else tuple(self._schemes)[:1]
+        settings: JsonObject = {}
+        left_out = [name for name in self._schemes if name not in chosen]
+        # Only one can be `auth`, so keys in headers, which have another place, come last.
+        for name in sorted(chosen, key=lambda name: _is_header_key(self._schemes[name])):
+            scheme = self._schemes[name]
+            if "auth" not in settings and (found := self._settings(name, url)):
+                settings |= found
+            elif _is_header_key(scheme):
+                header = text(scheme.get("name"))
+                settings.setdefault("headers", {})[header] = self._variable(header)
+            else:
+                left_out.append(name)
+        if self._has_plain_header and not settings:
+            settings = self._authorization()
+        others = ", ".join(left_out)
+        return settings, [f"Other ways to authenticate are described: {others}."] if others else []
+
+    def _settings(self, name: str, url: str) -> JsonObject:
+        scheme = self._schemes[name]
+        kind = _kind(scheme)
+        auth: JsonObject
+        if kind == "apikey":
+            auth = {"type": "api_key", "name": escape_literal(text(scheme.get("name")))}
+            auth |= {"in": text(scheme.get("in")).lower(), "value": self._variable("API_KEY")}
+        elif kind == "basic":
+            auth = {"type": "basic", "username": self._variable("USERNAME")}
+            auth["password"] = self._variable("PASSWORD")
+        elif token_url := _token_url(scheme, url):
+            auth = {"type": "oauth2", "token_url": token_url}
+            auth |= {key: self._variable(key) for key in ("client_id", "client_secret")}
+            if self._scopes.get(name):
+                auth["scopes"] = escape_literal(list(self._scopes[name]))
+        elif kind in ("bearer", "oauth2", "openidconnect"):
+            auth = {"type": "bearer", "token": self._variable("TOKEN")}
+        elif kind == "mutualtls":
+            return {"tls": {"cert": "client.pem"}}
+        else:
+            return self._authorization()
+        return {"auth": auth}
+
+    def _authorization(self) -> JsonObject:
+        value = self._variable("AUTHORIZATION")
+        return {"auth": {"type": "api_key", "name": "Authorization", "value": value}}
+
+    def _variable(self, purpose: str) -> str:
+        return "${env." + re.sub("[^A-Z0-9]+", "_", f"{self._upstream}_{purpose}".upper()) + "}"
+
+
+def _kind(scheme: JsonObject) -> str:
+    kind = text(scheme.get("type")).lower()
+    return text(scheme.get("scheme")).lower() if kind == "http" else kind
+
+
+def _is_header_key(scheme: JsonObject) -> bool:
+    return _kind(scheme) == "apikey" and text(scheme.get("in")).lower() == "header"
+
+
+def _token_url(scheme: JsonObject, base: str) -> Json:
+    """Return the token endpoint of the one flow that needs no person, if the scheme has it."""
+    flow = mapping(scheme.get("flows")).get("clientCredentials")
+    flow = scheme if scheme.get("flow") == "application" else mapping(flow)
+    written = escape_literal(text(flow.get("tokenUrl")))
+    with suppress(ValueError):
+        return written and urljoin(f"{base.rstrip('/')}/", written)
+    return None
