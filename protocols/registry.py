@@ -8,6 +8,7 @@ from crank.protocols.contract import ProtocolSpec
 # Each is a folder here whose `PROTOCOL` is a `ProtocolSpec`.
 BUILT_IN = (
     "rest",
+    "grpc",
     "websocket",
     "graphql",
 )  # fmt: skip

@@ -1,0 +1,213 @@
+"""An upstream's asyncio thread, and the connections that live on it.
+
+grpclib runs only on asyncio, and nothing may patch the host's process to hide that. The two sides
+share no state: trio posts calls to the thread, and the thread posts back what has arrived.
+"""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+from attrs import define, field
+
+from crank.protocols.grpc.address import Address
+from crank.protocols.grpc.connection import (
+    STREAM_WINDOW,
+    Broken,
+    Connection,
+    Ending,
+)
+
+CONNECT_SECONDS = 20
+# A call that the server never began is safe to send again, whatever it does.
+MAX_SENDS = 3
+# Waking trio costs more than decoding a message, so a busy stream wakes it only this often.
+GATHER_SECONDS = 0.005
+
+
+@define
+class Arrival:
+    """What has happened to a call. The thread lets go of it as it posts it."""
+
+    sent: bool = False
+    headers: dict[str, str] | None = None
+    data: bytearray = field(factory=bytearray)
+    window_used: int = 0
+    ending: Ending | None = None
+
+
+class Transfer:
+    """One call's side on the thread, where all its methods run."""
+
+    def __init__(
+        self, headers: list[tuple[str, str]], body: bytes, deliver: Callable[[Arrival], None]
+    ) -> None:
+        self._headers = headers
+        self._body = body
+        self._deliver = deliver
+        self._token = trio.lowlevel.current_trio_token()
+        self._arrival = Arrival()
+        self._answered = False
+        self._next_post = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self.acknowledge: Callable[[int], None] = lambda size: None
+
+    def start(self, pool: "Pool") -> None:
+        """Begin the call."""
+        self._task = asyncio.create_task(self._run(pool))
+
+    def cancel(self) -> None:
+        """End the call, and tell the server if it has not ended there."""
+        self._task.cancel()
+
+    async def _run(self, pool: "Pool") -> None:
+        ending: Ending = Broken("the call was abandoned")
+        try:
+            for _ in range(MAX_SENDS):
+                ending = await pool.carry(self._headers, self._body, self)
+                if self._answered or not (isinstance(ending, Broken) and ending.unprocessed):
+                    break
+        finally:
+            self._arrival.ending = ending
+            self._post()
+
+    def on_sent(self, acknowledge: Callable[[int], None]) -> None:
+        self.acknowledge = acknowledge
+        self._arrival.sent = True
+        self._post_soon()
+
+    def on_headers(self, headers: dict[str, str]) -> None:
+        self._answered = True
+        self._arrival.headers = headers
+        self._post_soon()
+
+    def on_data(self, data: bytes, size: int) -> None:
+        self._arrival.data += data
+        self._arrival.window_used += size
+        if self._arrival.window_used >= STREAM_WINDOW // 4:
+            self._post()
+        else:
+            self._post_soon()
+
+    def _post_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_at(self._next_post, self._post)
+
+    def _post(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        self._next_post = asyncio.get_running_loop().time() + GATHER_SECONDS
+        arrival, self._arrival = self._arrival, Arrival()
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._deliver, arrival)
+
+
+class Pool:
+    """As many connections as the calls in flight need, and one to spare. Runs on the thread."""
+
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        self._address = address
+        self._tls = tls
+        self._connections: list[Connection] = []
+        self._connecting = asyncio.Lock()
+
+    async def carry(self, headers: list[tuple[str, str]], body: bytes, call: Transfer) -> Ending:
+        """Make one call, on a connection that has room for it."""
+        connection = self._with_room()
+        if connection is None:
+            async with self._connecting:
+                try:
+                    connection = self._with_room() or await self._connect()
+                except OSError as error:
+                    return Broken(_explain(error))
+        try:
+            return await connection.carry(headers, body, call)
+        finally:
+            self._trim()
+
+    def close(self) -> None:
+        """Drop every connection."""
+        for connection in self._connections:
+            connection.abort()
+
+    def _with_room(self) -> Connection | None:
+        return next((each for each in self._connections if each.has_room), None)
+
+    def _trim(self) -> None:
+        idle = [each for each in self._connections if each.is_idle and not each.retired]
+        for spare in idle[1:]:
+            spare.abort()
+        self._connections = [
+            each for each in self._connections if not (each.is_idle and each.retired)
+        ]
+
+    async def _connect(self) -> Connection:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                Connection, self._address.host, self._address.port, ssl=self._tls
+            )
+            try:
+                await connection.settled.wait()
+            finally:
+                if connection.greeted:
+                    self._connections.append(connection)
+                else:
+                    connection.abort()
+        if not connection.greeted:
+            doubt = "wants a client certificate" if self._tls else "wants TLS (grpcs://)"
+            raise ConnectionError(f"it did not answer in HTTP/2, so it {doubt} or is not gRPC")
+        return connection
+
+
+def _explain(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); see `tls.ca`"
+    if isinstance(error, ssl.SSLError):
+        return f"the TLS handshake failed ({error.reason}); a server without TLS takes grpc://"
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    if isinstance(error, TimeoutError):
+        return f"it did not accept a connection within {CONNECT_SECONDS} s"
+    if error.errno in errno.errorcode:
+        return os.strerror(error.errno).lower()
+    return str(error) or "it closed the connection during the TLS handshake"
+
+
+class Channel:
+    """Trio's handle on the thread, which runs from creation until `aclose`."""
+
+    def __init__(self, name: str, address: Address, tls: ssl.SSLContext | None) -> None:
+        self._pool = Pool(address, tls)
+        self._loop = asyncio.SelectorEventLoop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name=f"crank-grpc-{name}", daemon=True)
+        self._thread.start()
+
+    def start(self, transfer: Transfer) -> None:
+        """Begin a call."""
+        self._loop.call_soon_threadsafe(transfer.start, self._pool)
+
+    def post(self, action: Callable[[], None]) -> None:
+        """Run something on the thread, after all that was posted before it."""
+        with suppress(RuntimeError):  # closed, and every call with it
+            self._loop.call_soon_threadsafe(action)
+
+    async def aclose(self) -> None:
+        """Drop the connections and wait for the thread to end."""
+        self.post(self._closing.set)
+        await trio.to_thread.run_sync(self._thread.join, abandon_on_cancel=True)
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve())
+
+    async def _serve(self) -> None:
+        await self._closing.wait()
+        self._pool.close()

@@ -1,0 +1,166 @@
+"""Calls to one gRPC server, as raw messages: headers, deadline, credentials and their one retry."""
+
+import math
+import ssl
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import trio
+from attrs import frozen
+from grpclib.const import Status
+
+from crank.protocols.auth import Credentials, Grant
+from crank.protocols.contract import AdapterContext
+from crank.protocols.errors import UpstreamError
+from crank.protocols.grpc.address import parse_address
+from crank.protocols.grpc.channel import Channel
+from crank.protocols.grpc.codec import Codec
+from crank.protocols.grpc.config import GrpcUpstream
+from crank.protocols.grpc.exchange import Exchange
+from crank.protocols.grpc.framing import Frames, frame
+from crank.protocols.grpc.metadata import check_configured
+from crank.protocols.grpc.status import has_status
+from crank.protocols.templates import Scope, render_text
+from crank.protocols.tls import ssl_context
+
+# A refusal nearly always comes within this, while a quiet stream may send no headers for hours.
+REFUSAL_SECONDS = 0.25
+_MAX_TIMEOUT_DIGITS = 8
+
+
+@frozen
+class Request:
+    """What to send to a method, and how to read what comes back."""
+
+    method: str
+    messages: Sequence[bytes]
+    metadata: Mapping[str, str]
+    limit: int  # on each message of the answer, once inflated
+    codec: Codec  # for a status's details
+    deadline: float = math.inf  # on trio's clock; the server is told
+
+
+class Client:
+    """One upstream's calls. Its thread starts with the first. Raises `ConfigError`."""
+
+    def __init__(self, upstream: GrpcUpstream, context: AdapterContext) -> None:
+        self._upstream = upstream
+        self._context = context
+        self._tls: ssl.SSLContext | None = None
+        self._channel: Channel | None = None
+        self.address = parse_address(render_text(upstream.url, Scope(context.secrets)))
+        self.credentials = Credentials(upstream, context)
+
+    async def load_tls(self) -> None:
+        """Load the certificates that a secure address needs, before any call."""
+        if self.address.secure and self._tls is None:
+            self._tls = await trio.to_thread.run_sync(
+                lambda: ssl_context(self._upstream.tls, self._context, alpn=("h2",))
+            )
+
+    @contextmanager
+    def call(self, request: Request) -> Iterator["Rpc"]:
+        """Make a call, which is sent when first awaited and is cancelled on exit."""
+        rpc = Rpc(self, request)
+        try:
+            yield rpc
+        finally:
+            rpc.close()
+
+    def send(self, request: Request, grant: Grant) -> Exchange:
+        """Send a request once."""
+        assert self._tls or not self.address.secure, "load_tls comes first"
+        check_configured(grant.headers, "auth")
+        compress = self._upstream.compression == "gzip"
+        headers = {
+            ":method": "POST",
+            ":scheme": "https" if self.address.secure else "http",
+            ":path": f"/{request.method}",
+            ":authority": self.address.authority,
+            **_timeout(request.deadline),
+            "te": "trailers",
+            "content-type": "application/grpc",
+            **({"grpc-encoding": "gzip"} if compress else {}),
+            "grpc-accept-encoding": "identity,deflate,gzip",
+            "user-agent": "crank",
+            **request.metadata,
+            **grant.headers,
+        }
+        body = b"".join(frame(message, compress=compress) for message in request.messages)
+        if self._channel is None:
+            self._channel = Channel(self._context.name, self.address, self._tls)
+        return Exchange(
+            self._channel, [*headers.items()], body, limit=request.limit, codec=request.codec
+        )
+
+    async def aclose(self) -> None:
+        """End the thread and its connections."""
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            await channel.aclose()
+        await self.credentials.aclose()
+
+
+class Rpc:
+    """A call, which is sent once more if the server refuses a credential that can be renewed."""
+
+    def __init__(self, client: Client, request: Request) -> None:
+        self._client = client
+        self._request = request
+        self._exchange: Exchange | None = None
+        self._grant = Grant()
+        self._may_retry = True
+
+    async def open(self) -> None:
+        """Wait until a server has the request, and a moment more for it to refuse."""
+        while True:
+            exchange = await self._current()
+            await exchange.wait_sent()
+            left = trio.current_effective_deadline() - trio.current_time()
+            try:
+                with trio.move_on_after(max(0, min(REFUSAL_SECONDS, left / 2))):
+                    await exchange.wait_accepted()
+            except UpstreamError as error:
+                self._retry_or_raise(error)
+            else:
+                return
+
+    async def read(self) -> Frames | None:
+        """Return the next batch, or None at a clean end. Cancelling this loses nothing."""
+        while True:
+            exchange = await self._current()
+            try:
+                frames = await exchange.read()
+            except UpstreamError as error:
+                self._retry_or_raise(error)
+            else:
+                self._may_retry = False
+                return frames
+
+    def close(self) -> None:
+        """Cancel the call on the server, if it is still running."""
+        if self._exchange is not None:
+            self._exchange.close()
+
+    async def _current(self) -> Exchange:
+        if self._exchange is None:
+            self._grant = await self._client.credentials.current()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._exchange = self._client.send(self._request, self._grant)
+        return self._exchange
+
+    def _retry_or_raise(self, error: UpstreamError) -> None:
+        refused = has_status(error, Status.UNAUTHENTICATED)
+        if not (refused and self._client.credentials.reject(self._grant) and self._may_retry):
+            raise error
+        self.close()
+        self._exchange, self._may_retry = None, False
+
+
+def _timeout(deadline: float) -> dict[str, str]:
+    """Round up, so that the server does not give up before its caller does."""
+    seconds = deadline - trio.current_time()
+    for unit, amount in (("m", seconds * 1000), ("S", seconds)):
+        if amount < 10**_MAX_TIMEOUT_DIGITS - 1:
+            return {"grpc-timeout": f"{math.ceil(max(1, amount))}{unit}"}
+    return {}

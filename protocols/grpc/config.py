@@ -1,0 +1,47 @@
+"""The settings of a gRPC upstream and of its requests."""
+
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from crank.protocols.settings import about
+from crank.protocols.upstream import NetworkUpstream
+
+
+@frozen(kw_only=True)
+class ProtoFiles:
+    """The `.proto` files that describe an upstream. Paths are relative to the workspace."""
+
+    files: list[str] = field(metadata=about("The files that declare its services."))
+    include: list[str] = field(
+        factory=list, metadata=about("Folders in which to look for imports, as protoc's `-I`.")
+    )
+
+
+@frozen(kw_only=True)
+class GrpcUpstream(NetworkUpstream):
+    """A gRPC server. Without `proto` or `descriptor_set`, it is asked to describe itself."""
+
+    protocol: str = field(default="grpc", metadata=about("The protocol's name.", literal=True))
+    url: str = field(metadata=about("`grpc://host:port`, or `grpcs://host:port` for TLS."))
+    proto: ProtoFiles | None = field(default=None, metadata=about("Its `.proto` files."))
+    descriptor_set: str | None = field(
+        default=None, metadata=about("A file with its compiled `FileDescriptorSet`.")
+    )
+    compression: Literal["none", "gzip"] = field(
+        default="none",
+        metadata=about("How requests are compressed. Compressed replies are always read."),
+    )
+
+
+@frozen(kw_only=True)
+class GrpcRequest:
+    """A call of one method."""
+
+    method: str = field(metadata=about("`package.Service/Method`.", literal=True))
+    message: Any = field(
+        default=None, metadata=about("The message, as proto3 JSON. By default, the arguments.")
+    )
+    metadata: dict[str, Any] = field(
+        factory=dict, metadata=about("Sent beside the upstream's `headers`.")
+    )

@@ -1,0 +1,255 @@
+"""One HTTP/2 connection, on the asyncio thread. All use of grpclib's and h2's internals is here.
+
+grpclib's `Channel` cannot read compressed or bounded messages, discards what it has buffered when
+a stream breaks, and ends every call at a graceful GOAWAY. So this builds on the layer below it,
+which sends requests under flow control, and handles what arrives itself, as raw bytes.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol, TypeAlias, cast
+
+from attrs import define, frozen
+from grpclib.client import Handler
+from grpclib.config import Configuration
+from grpclib.protocol import H2Protocol, Stream
+from h2 import events
+from h2.config import H2Configuration
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+from hyperframe.frame import GoAwayFrame
+
+from crank.protocols.settings import KIB, MIB
+
+# What a server may send ahead of a stream's reader.
+STREAM_WINDOW = 256 * KIB
+MAX_STREAMS = 100
+# h2 reopens a window once half of it is read. With every stream stalled, under half is unread.
+CONNECTION_WINDOW = 64 * MIB
+
+_CONFIG = Configuration(
+    http2_connection_window_size=CONNECTION_WINDOW, http2_stream_window_size=STREAM_WINDOW
+).__for_client__()
+_H2_CONFIG = H2Configuration(
+    client_side=True,
+    header_encoding="latin-1",  # any byte decodes, so no header can break the connection
+    validate_inbound_headers=False,
+    validate_outbound_headers=False,
+    normalize_inbound_headers=False,
+    normalize_outbound_headers=False,
+)
+# Servers drop clients that send HTTP/2 pings often, so TCP's probes find a dead peer instead.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 60_000}
+
+
+@frozen
+class Finished:
+    """The server ended the stream. Without trailers, they are empty."""
+
+    trailers: dict[str, str]
+
+
+@frozen
+class Reset:
+    """The server reset the stream."""
+
+    code: int
+
+
+@frozen
+class Broken:
+    """There is no connection, or no longer one."""
+
+    cause: str
+    unprocessed: bool = False  # the server says that it never began the call
+
+
+Ending: TypeAlias = Finished | Reset | Broken
+
+
+class Listener(Protocol):
+    """Hears of one call."""
+
+    def on_sent(self, acknowledge: Callable[[int], None]) -> None:
+        """The request is under way. `acknowledge` lets the server send that many more bytes."""
+
+    def on_headers(self, headers: dict[str, str]) -> None:
+        """The response began."""
+
+    def on_data(self, data: bytes, size: int) -> None:
+        """Bytes came, which used `size` of the stream's window."""
+
+
+@define(eq=False)
+class _Call:
+    stream: Stream
+    listener: Listener
+    ending: asyncio.Future[Ending]
+    release: Callable[[], None] | None = None
+    unacknowledged: int = 0
+
+    def end(self, ending: Ending) -> None:
+        if not self.ending.done():
+            self.ending.set_result(ending)
+
+    def acknowledge(self, size: int) -> None:
+        size = min(size, self.unacknowledged)
+        self.unacknowledged -= size
+        if self.stream.id is not None and not self.stream.connection.is_closing():
+            self.stream.connection.ack(self.stream.id, size)
+
+
+class Connection(H2Protocol):
+    """Carries calls until it is lost, or the server has asked it to go and they have ended."""
+
+    def __init__(self) -> None:
+        super().__init__(Handler(), _CONFIG, _H2_CONFIG)
+        # Set once the server has shown that it speaks HTTP/2, or the connection is gone.
+        self.settled = asyncio.Event()
+        self.greeted = False
+        self.retired = False
+        self._calls: set[_Call] = set()
+        self._by_id: dict[int, _Call] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it carries no call."""
+        return not self._calls
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it can take another call at once."""
+        limit = min(MAX_STREAMS, self._h2.remote_settings.max_concurrent_streams)
+        return not self.retired and len(self._calls) < limit
+
+    async def carry(
+        self, headers: list[tuple[str, str]], body: bytes, listener: Listener
+    ) -> Ending:
+        """Make one call. Cancelling this cancels it on the server."""
+        if self.retired:
+            return Broken("the server closed the connection", unprocessed=True)
+        call = _Call(self.connection.create_stream(), listener, asyncio.Future())
+        self._calls.add(call)
+        sending = asyncio.create_task(self._send(call, headers, body))
+        try:
+            return await call.ending
+        finally:
+            sending.cancel()
+            self._forget(call)
+
+    def abort(self, cause: str = "the connection was closed") -> None:
+        """Drop the connection and end its calls."""
+        self.retired = True
+        self.settled.set()
+        for call in self._calls:
+            call.end(Broken(cause, unprocessed=call.stream.id is None))
+        self._socket.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._socket = cast(asyncio.Transport, transport)
+        self._h2 = self.connection._connection
+        # h2 refuses every frame after a GOAWAY, though the calls in flight may still finish.
+        self._h2._frame_dispatch_table[GoAwayFrame] = _report_goaway
+        raw = transport.get_extra_info("socket")
+        with suppress(OSError):  # already closed, which `connection_lost` reports
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                if hasattr(socket, name):
+                    raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.abort("the connection was lost")
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            happened = self.connection.feed(data)
+        except ProtocolError:
+            self.abort("the server broke the rules of HTTP/2")
+            return
+        for event in happened:
+            if isinstance(event, events.DataReceived):
+                self._on_data(event)
+            else:
+                self._on_event(event)
+        if not self.connection.is_closing():
+            self.connection.flush()
+
+    def _on_data(self, event: events.DataReceived) -> None:
+        size = event.flow_controlled_length
+        if call := self._by_id.get(event.stream_id):
+            call.unacknowledged += size
+            call.listener.on_data(event.data, size)
+        else:
+            self._h2.acknowledge_received_data(size, event.stream_id)
+
+    def _on_event(self, event: events.Event) -> None:
+        call = self._by_id.get(getattr(event, "stream_id", 0))
+        match event:
+            case events.ResponseReceived() if call:
+                call.listener.on_headers(_text(event.headers))
+            case events.TrailersReceived() if call:
+                call.end(Finished(_text(event.headers)))
+            case events.StreamEnded() if call:
+                call.end(Finished({}))
+            case events.StreamReset(error_code=ErrorCodes.REFUSED_STREAM) if call:
+                call.end(Broken("the server refused the call", unprocessed=True))
+            case events.StreamReset() if call:
+                call.end(Reset(int(event.error_code)))
+            case events.ConnectionTerminated():
+                self._drain(event.last_stream_id or 0)
+            case events.RemoteSettingsChanged():
+                self.greeted = True
+                self.settled.set()
+                self.processor.process(event)
+            case events.WindowUpdated():
+                self.processor.process(event)
+
+    def _drain(self, last_accepted: int) -> None:
+        self.retired = True
+        for call in self._calls:
+            if call.stream.id is None or call.stream.id > last_accepted:
+                call.end(Broken("the server is closing the connection", unprocessed=True))
+        if self.is_idle:
+            self.abort()
+
+    async def _send(self, call: _Call, headers: list[tuple[str, str]], body: bytes) -> None:
+        if call.ending.done():
+            return
+        try:
+            call.release = await call.stream.send_request(headers, _processor=self.processor)
+        except ProtocolError:  # stream ids have run out
+            self.retired = True
+            call.end(Broken("the connection takes no more calls", unprocessed=True))
+            return
+        assert call.stream.id is not None
+        self._by_id[call.stream.id] = call
+        call.listener.on_sent(call.acknowledge)
+        # A server may answer and close the stream before it has read the whole request.
+        with suppress(ProtocolError):
+            await call.stream.send_data(body, end_stream=True)
+
+    def _forget(self, call: _Call) -> None:
+        self._calls.remove(call)
+        if call.release is not None and call.stream.id is not None:
+            del self._by_id[call.stream.id]
+            if call.stream.closable:
+                call.stream.reset_nowait(ErrorCodes.CANCEL)
+            call.acknowledge(call.unacknowledged)
+            call.release()
+        if self.retired and self.is_idle:
+            self.abort()
+
+
+def _report_goaway(frame: GoAwayFrame) -> tuple[list[Any], list[events.Event]]:
+    event = events.ConnectionTerminated()
+    event.last_stream_id = frame.last_stream_id
+    return [], [event]
+
+
+def _text(headers: Any) -> dict[str, str]:
+    """h2 types headers as bytes, but decodes them by `header_encoding`."""
+    return dict(headers)

@@ -1,0 +1,163 @@
+"""An upstream's descriptors: its own pool, its methods and their comments."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
+from typing import Any
+
+from google.protobuf.descriptor import FileDescriptor, MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
+
+from crank.protocols.errors import ConfigError
+from crank.protocols.grpc.codec import Codec
+from crank.protocols.importing import BadDescription
+
+# Servers put these in an `Any`, or in a status's details, without importing them.
+_ALWAYS_KNOWN = (
+    *(
+        f"google/protobuf/{name}.proto"
+        for name in ("any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
+    ),
+    "google/rpc/error_details.proto",
+    "google/rpc/status.proto",
+)
+_INSTALLED = re.compile(r"google/(protobuf|api|rpc|type|longrunning)/[a-z_]+\.proto")
+# For each kind of declaration, the lists within it whose members can have comments.
+_MEMBERS = {
+    "FileDescriptorProto": ("message_type", "enum_type", "service", "extension"),
+    "DescriptorProto": ("field", "nested_type", "enum_type", "extension"),
+    "EnumDescriptorProto": ("value",),
+    "ServiceDescriptorProto": ("method",),
+}
+
+
+class Descriptors:
+    """A serialized `FileDescriptorSet`, loaded. Raises `BadDescription`. Slow: use a thread."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            given = FileDescriptorSet.FromString(data).file
+        except DecodeError:
+            raise BadDescription(
+                "this is not a binary FileDescriptorSet, "
+                "such as `protoc --include_imports --descriptor_set_out` writes"
+            ) from None
+        self._files = {file.name: file for file in given}
+        self._comments: dict[str, dict[str, str]] = {}
+        self._absent: list[str] = []
+        self.pool = DescriptorPool()
+        self.codec = Codec(self.pool)
+        self._added: set[str] = set()
+        self._add(list(self._files))
+        for name in _ALWAYS_KNOWN:
+            with suppress(BadDescription):  # the upstream has these types under another path
+                self._add([name])
+        self.services: list[ServiceDescriptor] = [
+            self.pool.FindFileByName(file.name).services_by_name[service.name]
+            for file in given
+            for service in file.service
+        ]
+        self._methods = {
+            method.full_name: method for service in self.services for method in service.methods
+        }
+
+    def method(self, name: str) -> MethodDescriptor:
+        """Find `package.Service/Method`. Raises `ConfigError`, with the nearest names."""
+        dotted = name.strip().strip("/").replace("/", ".")
+        if dotted in self._methods:
+            return self._methods[dotted]
+        known = {key.lower(): method_name(method) for key, method in self._methods.items()}
+        same_end = [key for key in known if key.endswith("." + dotted.lower().rpartition(".")[2])]
+        near = difflib.get_close_matches(dotted.lower(), same_end or known, 3, 0)
+        raise ConfigError(
+            f"the upstream has no method `{name}`",
+            path=("method",),
+            fix=f"did you mean {' or '.join(f'`{known[key]}`' for key in near)}?"
+            if near
+            else "its descriptors declare no service: name the file that does",
+        )
+
+    def comment(self, file: FileDescriptor, full_name: str) -> str:
+        """Return what the source says of a declaration. An enum's value is `Enum.VALUE`."""
+        if file.name not in self._comments:
+            self._comments[file.name] = dict(_comments(self._files[file.name]))
+        return self._comments[file.name].get(full_name, "")
+
+    def _add(self, names: list[str]) -> None:
+        """Add files after those that they import, whatever order they came in."""
+        imports: dict[str, list[str]] = {}
+        while names:
+            name = names.pop()
+            if name not in imports and name not in self._added:
+                if name not in self._files:
+                    self._files[name] = self._stand_in(name)
+                imports[name] = [*self._files[name].dependency]
+                names += imports[name]
+        try:
+            for name in TopologicalSorter(imports).static_order():
+                if name not in self._added:
+                    self.pool.AddSerializedFile(self._files[name].SerializeToString())
+                    self._added.add(name)
+        except CycleError as error:
+            raise BadDescription(f"files import each other: {error.args[1]}") from None
+        except TypeError as error:
+            lacking = f"; these imports are missing: {', '.join(self._absent)}"
+            raise BadDescription(
+                f"{name} cannot be loaded: {error}{lacking if self._absent else ''}"
+            ) from None
+
+    def _stand_in(self, name: str) -> FileDescriptorProto:
+        if isinstance(name, str) and _INSTALLED.fullmatch(name):
+            with suppress(ModuleNotFoundError):
+                module = import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
+                file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+                file.name = name
+                return file
+        # Servers often lack the files that only define options, and calls do not need those.
+        self._absent.append(str(name))
+        return FileDescriptorProto(name=name)
+
+
+def method_name(method: MethodDescriptor) -> str:
+    """Return `package.Service/Method`."""
+    return f"{method.containing_service.full_name}/{method.name}"
+
+
+def serialize(files: Iterable[FileDescriptorProto]) -> bytes:
+    """Return files as a `FileDescriptorSet` that is the same whenever they are."""
+    ordered = sorted(files, key=lambda file: file.name)
+    return FileDescriptorSet(file=ordered).SerializeToString(deterministic=True)
+
+
+def _comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
+    found = {
+        tuple(place.path): _tidy(place.leading_comments, place.trailing_comments)
+        for place in file.source_code_info.location
+        if place.leading_comments or place.trailing_comments
+    }
+    pending: list[tuple[Any, tuple[int, ...], str]] = [(file, (), file.package)] if found else []
+    while pending:
+        parent, path, prefix = pending.pop()
+        for members in _MEMBERS.get(parent.DESCRIPTOR.name, ()):
+            number = parent.DESCRIPTOR.fields_by_name[members].number
+            for index, member in enumerate(getattr(parent, members)):
+                place, name = (*path, number, index), f"{prefix}.{member.name}".lstrip(".")
+                pending.append((member, place, name))
+                if place in found:
+                    yield name, found[place]
+
+
+def _tidy(*comments: str | bytes) -> str:
+    """Join comments, without the marks that `///` and `/** */` leave on their lines."""
+    texts = (
+        each.decode(errors="replace") if isinstance(each, bytes) else each for each in comments
+    )
+    lines = (line.rstrip() for text in texts for line in text.splitlines())
+    bare = (re.sub(r"^(/+|\*+)(?= |$)", "", line) for line in lines)
+    return inspect.cleandoc("\n" + "\n".join(bare)).strip()

@@ -1,0 +1,103 @@
+"""One call as trio sees it: what the thread has posted, read as batches of messages."""
+
+from collections import deque
+
+import trio
+
+from crank.protocols.errors import UpstreamError, UpstreamMalformed
+from crank.protocols.grpc.channel import Arrival, Channel, Transfer
+from crank.protocols.grpc.codec import Codec
+from crank.protocols.grpc.connection import STREAM_WINDOW, Ending
+from crank.protocols.grpc.framing import Deframer, Frames
+from crank.protocols.grpc.status import failure_of, failure_of_headers
+
+
+class Exchange:
+    """A call in flight, from creation until `close`.
+
+    The server may send only a window's worth ahead of `read`, which bounds what is held here.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        headers: list[tuple[str, str]],
+        body: bytes,
+        *,
+        limit: int,
+        codec: Codec,
+    ) -> None:
+        self._channel = channel
+        self._authority = dict(headers)[":authority"]
+        self._codec = codec
+        self._deframer = Deframer(limit)
+        self._unread: deque[Arrival] = deque()
+        self._unacknowledged = 0
+        self._sent = False
+        self._has_data = False
+        self._headers: dict[str, str] = {}
+        self._ending: Ending | None = None
+        self._not_grpc: UpstreamError | None = None
+        self._changed = trio.lowlevel.ParkingLot()
+        self._transfer = Transfer(headers, body, self._deliver)
+        channel.start(self._transfer)
+
+    async def wait_sent(self) -> None:
+        """Wait until a server has the request, or the call has failed."""
+        while not (self._sent or self._ending):
+            await self._changed.park()
+
+    async def wait_accepted(self) -> None:
+        """Wait for the answer to begin, and raise if it is a refusal."""
+        while not (self._headers or self._ending) or (
+            "grpc-status" in self._headers and not self._ending
+        ):
+            await self._changed.park()
+        if failure := self._not_grpc or (None if self._has_data else self._failure()):
+            raise failure
+
+    async def read(self) -> Frames | None:
+        """Return the next batch, or None at a clean end. Cancelling this loses nothing."""
+        await trio.lowlevel.checkpoint()
+        while self._not_grpc is None:
+            if frames := self._deframer.take():
+                return frames
+            if self._unread:
+                self._consume(self._unread.popleft())
+            elif self._ending is None:
+                await self._changed.park()
+            elif failure := self._failure():
+                raise failure
+            elif self._deframer.is_mid_message:
+                raise UpstreamMalformed("The upstream's last message is cut short. Try again.")
+            else:
+                return None
+        raise self._not_grpc
+
+    def close(self) -> None:
+        """Let go of the call, cancelling it on the server if it is still running."""
+        if self._ending is None:
+            self._channel.post(self._transfer.cancel)
+
+    def _failure(self) -> UpstreamError | None:
+        if self._ending is None:
+            return None
+        return failure_of(self._ending, self._headers, self._codec, self._authority)
+
+    def _deliver(self, arrival: Arrival) -> None:
+        self._sent |= arrival.sent
+        if arrival.headers is not None:
+            self._headers = arrival.headers
+            self._not_grpc = failure_of_headers(arrival.headers)
+        if arrival.window_used:
+            self._has_data = True
+            self._unread.append(arrival)
+        self._ending = self._ending or arrival.ending
+        self._changed.unpark_all()
+
+    def _consume(self, arrival: Arrival) -> None:
+        self._deframer.feed(arrival.data)
+        self._unacknowledged += arrival.window_used
+        if self._unacknowledged >= STREAM_WINDOW // 8 and self._ending is None:
+            size, self._unacknowledged = self._unacknowledged, 0
+            self._channel.post(lambda: self._transfer.acknowledge(size))

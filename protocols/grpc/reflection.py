@@ -1,0 +1,82 @@
+"""Asking a server for its descriptors."""
+
+from collections.abc import Mapping, Sequence
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+from grpclib.const import Status
+
+# v1alpha has the same messages, and grpclib's module for it clashes with grpcio-reflection's.
+from grpclib.reflection.v1.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
+
+from crank.protocols.errors import TooLarge, UpstreamError, UpstreamMalformed
+from crank.protocols.grpc.client import Client, Request
+from crank.protocols.grpc.descriptors import Descriptors, serialize
+from crank.protocols.grpc.sources import MAX_BYTES, MAX_FILES
+from crank.protocols.grpc.status import has_status
+from crank.protocols.settings import MIB
+
+
+async def reflect(client: Client, metadata: Mapping[str, str]) -> tuple[bytes, list[str]]:
+    """Return a `FileDescriptorSet` and the names of the services. The caller bounds the time."""
+    for version in ("v1", "v1alpha"):
+        try:
+            return await _Reflection(client, metadata, version).run()
+        except DecodeError as error:
+            raise UpstreamMalformed("The upstream's reflection answers are not valid.") from error
+        except UpstreamError as error:
+            if not has_status(error, Status.UNIMPLEMENTED):
+                raise
+    raise UpstreamError(
+        "The gRPC server does not offer reflection. "
+        "The operator should turn that on, or supply its .proto files or a descriptor set.",
+        details={"grpc_status": Status.UNIMPLEMENTED.name},
+    )
+
+
+class _Reflection:
+    def __init__(self, client: Client, metadata: Mapping[str, str], version: str) -> None:
+        self._client = client
+        self._metadata = metadata
+        self._method = f"grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+        self._codec = Descriptors(b"").codec
+        self._files: dict[str, FileDescriptorProto] = {}
+        self._services: list[str] = []
+        self._size = 0
+
+    async def run(self) -> tuple[bytes, list[str]]:
+        await self._ask([ServerReflectionRequest(list_services="*")])
+        services = [name for name in self._services if not name.startswith("grpc.reflection.")]
+        questions = [ServerReflectionRequest(file_containing_symbol=name) for name in services]
+        asked: set[str] = set()
+        # Some servers send a file's imports with it, and others must be asked for each.
+        while questions:
+            await self._ask(questions)
+            imported = {name for file in self._files.values() for name in file.dependency}
+            missing = imported - self._files.keys() - asked
+            asked |= missing
+            questions = [ServerReflectionRequest(file_by_filename=name) for name in missing]
+        return serialize(self._files.values()), services
+
+    async def _ask(self, questions: Sequence[ServerReflectionRequest]) -> None:
+        messages = [question.SerializeToString() for question in questions]
+        request = Request(self._method, messages, self._metadata, MAX_BYTES, self._codec)
+        with self._client.call(request) as rpc:
+            while frames := await rpc.read():
+                if frames.corrupt:
+                    raise DecodeError
+                for message in frames.messages:
+                    self._note(ServerReflectionResponse.FromString(message))
+                counted = len(self._files) + len(self._services)
+                if frames.oversized or self._size > MAX_BYTES or counted > MAX_FILES:
+                    raise TooLarge(
+                        f"The upstream's descriptors are past {MAX_FILES} files or "
+                        f"{MAX_BYTES // MIB} MiB. The operator should supply the few it needs."
+                    )
+
+    def _note(self, answer: ServerReflectionResponse) -> None:
+        self._services += (service.name for service in answer.list_services_response.service)
+        for data in answer.file_descriptor_response.file_descriptor_proto:
+            file = FileDescriptorProto.FromString(data)
+            if self._files.setdefault(file.name, file) is file:
+                self._size += len(data)

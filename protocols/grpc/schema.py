@@ -1,0 +1,175 @@
+"""The JSON Schema of a message's proto3 JSON form."""
+
+from google.api import field_behavior_pb2
+from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
+from google.protobuf.descriptor_pb2 import FieldOptions
+
+from crank.protocols.grpc.descriptors import Descriptors
+from crank.protocols.jsontext import JsonObject, to_text
+
+_SIGNED, _UNSIGNED = "^-?[0-9]+$", "^[0-9]+$"
+_BYTES = {"type": "string", "pattern": "^[A-Za-z0-9+/_-]*={0,2}$", "description": "Base64."}
+_SCALARS: dict[int, JsonObject] = {
+    FieldDescriptor.CPPTYPE_INT32: {"type": "integer", "minimum": -(2**31), "maximum": 2**31 - 1},
+    FieldDescriptor.CPPTYPE_UINT32: {"type": "integer", "minimum": 0, "maximum": 2**32 - 1},
+    # Replies spell these as strings, and JavaScript clients round large numbers.
+    FieldDescriptor.CPPTYPE_INT64: {"type": ["integer", "string"], "pattern": _SIGNED},
+    FieldDescriptor.CPPTYPE_UINT64: {
+        "type": ["integer", "string"],
+        "pattern": _UNSIGNED,
+        "minimum": 0,
+    },
+    FieldDescriptor.CPPTYPE_DOUBLE: {"type": "number"},
+    FieldDescriptor.CPPTYPE_FLOAT: {"type": "number"},
+    FieldDescriptor.CPPTYPE_BOOL: {"type": "boolean"},
+    FieldDescriptor.CPPTYPE_STRING: {"type": "string"},
+}
+_MAP_KEYS = {
+    FieldDescriptor.CPPTYPE_INT32: _SIGNED,
+    FieldDescriptor.CPPTYPE_INT64: _SIGNED,
+    FieldDescriptor.CPPTYPE_UINT32: _UNSIGNED,
+    FieldDescriptor.CPPTYPE_UINT64: _UNSIGNED,
+    FieldDescriptor.CPPTYPE_BOOL: "^(true|false)$",
+}
+_WELL_KNOWN: dict[str, JsonObject] = {
+    "google.protobuf.Timestamp": {
+        "type": "string",
+        "format": "date-time",
+        "description": "A time, such as 2030-01-31T09:00:00Z.",
+    },
+    "google.protobuf.Duration": {
+        "type": "string",
+        "pattern": r"^-?[0-9]+(\.[0-9]{1,9})?s$",
+        "description": "Seconds, such as 1.5s.",
+    },
+    "google.protobuf.FieldMask": {
+        "type": "string",
+        "description": "Field paths in lowerCamelCase, joined by commas: displayName,address.city",
+    },
+    "google.protobuf.Struct": {"type": "object", "additionalProperties": True},
+    "google.protobuf.ListValue": {"type": "array", "items": {}},
+    "google.protobuf.Value": {},
+    "google.protobuf.Any": {
+        "type": "object",
+        "additionalProperties": True,
+        "description": "A message's fields, and `@type`: type.googleapis.com/ and its full name.",
+    },
+}
+
+
+def has_own_json_form(message: Descriptor) -> bool:
+    """Say whether a message's JSON is something other than an object of its fields."""
+    return message.full_name in _WELL_KNOWN or message.file.name == "google/protobuf/wrappers.proto"
+
+
+def input_schema(message: Descriptor, descriptors: Descriptors) -> JsonObject:
+    """Describe the arguments that make a message. One with its own JSON form goes in `value`."""
+    builder = _Builder(descriptors)
+    if has_own_json_form(message):
+        return {
+            "type": "object",
+            "properties": {"value": builder.reference(message)},
+            "required": ["value"],
+            "additionalProperties": False,
+        }
+    schema = builder.fields_of(message)
+    # Deeper down, Google's REQUIRED does not hold for an update that has a field mask.
+    required = [each.name for each in message.fields if each.is_required or _is_demanded(each)]
+    if required:
+        schema["required"] = required
+    definitions: JsonObject = {}
+    while builder.pending:
+        nested = builder.pending.pop()
+        if nested.full_name not in definitions:
+            definitions[nested.full_name] = builder.fields_of(nested)
+    return {**schema, "$defs": definitions} if definitions else schema
+
+
+class _Builder:
+    def __init__(self, descriptors: Descriptors) -> None:
+        self._descriptors = descriptors
+        self.pending: list[Descriptor] = []
+
+    def fields_of(self, message: Descriptor) -> JsonObject:
+        properties = {field.name: self._field(field) for field in message.fields}
+        for extension in self._descriptors.pool.FindAllExtensions(message):
+            properties[f"[{extension.full_name}]"] = self._field(extension)
+        schema = {"type": "object", "properties": properties, "additionalProperties": False}
+        if required := [field.name for field in message.fields if field.is_required]:
+            schema["required"] = required
+        return _described(schema, self._comment(message), *_choices(message))
+
+    def reference(self, message: Descriptor) -> JsonObject:
+        if message.full_name in _WELL_KNOWN:
+            return dict(_WELL_KNOWN[message.full_name])
+        if has_own_json_form(message):
+            return self._value(message.fields_by_name["value"])
+        self.pending.append(message)
+        return {"$ref": f"#/$defs/{message.full_name}"}
+
+    def _field(self, field: FieldDescriptor) -> JsonObject:
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            key, value = (field.message_type.fields_by_name[name] for name in ("key", "value"))
+            schema = {"type": "object", "additionalProperties": self._value(value)}
+            if key.cpp_type in _MAP_KEYS:
+                schema["propertyNames"] = {"pattern": _MAP_KEYS[key.cpp_type]}
+        elif field.is_repeated:
+            schema = {"type": "array", "items": self._value(field)}
+        else:
+            schema = self._value(field)
+        notes = [self._comment(field), *_notes(field)]
+        if any(notes) and "$ref" in schema and field.message_type:
+            # A description beside a reference hides the message's own, with its oneofs.
+            notes += _choices(field.message_type)
+        return _described(schema, *notes)
+
+    def _value(self, field: FieldDescriptor) -> JsonObject:
+        if field.message_type:
+            return self.reference(field.message_type)
+        if field.enum_type:
+            return self._enum(field.enum_type)
+        return dict(_BYTES if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type])
+
+    def _enum(self, enum: EnumDescriptor) -> JsonObject:
+        if enum.full_name == "google.protobuf.NullValue":
+            return {"type": "null"}
+        names = [value.name for value in enum.values]
+        meanings = (
+            f"{name}: {' '.join(comment.split())}"
+            for name in names
+            if (comment := self._descriptors.comment(enum.file, f"{enum.full_name}.{name}"))
+        )
+        return _described({"type": "string", "enum": names}, *meanings)
+
+    def _comment(self, declared: Descriptor | FieldDescriptor) -> str:
+        return self._descriptors.comment(declared.file, declared.full_name)
+
+
+def _choices(message: Descriptor) -> list[str]:
+    """State each oneof in words, since clients refuse or ignore the keywords that could."""
+    return [
+        f"Set at most one of: {', '.join(field.name for field in oneof.fields)}."
+        for oneof in message.oneofs
+        if len(oneof.fields) > 1
+    ]
+
+
+def _notes(field: FieldDescriptor) -> list[str]:
+    notes = ["Deprecated."] if field.GetOptions().deprecated else []
+    # Not the `default` keyword: Crank would then send the value, and the field would count as set.
+    if field.has_default_value and field.type != field.TYPE_BYTES:
+        default = field.default_value
+        if field.enum_type:
+            default = field.enum_type.values_by_number[default].name
+        notes.append(f"Default: {to_text(default)}.")
+    return notes
+
+
+def _is_demanded(field: FieldDescriptor) -> bool:
+    options = FieldOptions.FromString(field.GetOptions().SerializeToString())
+    return field_behavior_pb2.REQUIRED in options.Extensions[field_behavior_pb2.field_behavior]
+
+
+def _described(schema: JsonObject, *notes: str) -> JsonObject:
+    text = "\n".join(note for note in (*notes, schema.get("description")) if note)
+    return {**schema, "description": text} if text else schema
