@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import yaml
 from attrs import field, frozen
-from yaml.cyaml import CParser
 
 from crank.protocols.errors import KeyPath
 from crank.protocols.jsontext import MAX_DEPTH, Json, NotJson, TooDeep, decode
@@ -127,12 +126,13 @@ def _read_json(data: bytes) -> Document | None:
 
 def _read_yaml(data: bytes, *, located: bool) -> Document:
     try:
-        return _Builder(CParser(data).get_event, located).document()
+        return _Builder(yaml.CBaseLoader(data).get_event, located).document()
     except yaml.MarkedYAMLError as error:
         message = str(error.problem)
         if error.context and error.context_mark:
             message += f" {error.context} that starts on line {error.context_mark.line + 1}"
-        raise YamlError(message, error.problem_mark and error.problem_mark.line + 1) from None
+        mark = error.problem_mark
+        raise YamlError(message, mark.line + 1 if mark else None) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise YamlError(f"it is not UTF-8 text: {error.reason}", line) from None

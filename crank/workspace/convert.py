@@ -211,7 +211,8 @@ def variant_for(data: Json, tag: str, variants: Mapping[str, T]) -> T:
 
 def _dump_settings(settings: object) -> Json:
     dumped = {}
-    for setting in sorted(settings_of(type(settings)).values(), key=lambda s: not s.is_tag):
+    kind: type = type(settings)
+    for setting in sorted(settings_of(kind).values(), key=lambda s: not s.is_tag):
         value = getattr(settings, setting.name)
         # In Python, though not in JSON, 0 equals false.
         same_kind = isinstance(value, bool) == isinstance(setting.default, bool)

@@ -13,6 +13,16 @@ from crank.workspace.problems import Problem
 MAX_LISTED = 15
 MAX_QUOTED = 60
 
+_KINDS: dict[type, str] = {
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "a mapping",
+    type(None): "nothing",
+}
+
 
 @frozen
 class KeyProblem(Problem):
@@ -44,8 +54,7 @@ def expected(wanted: str, value: object, fix: str | None = None) -> Invalid:
 
 
 def _kind_of(value: object) -> str:
-    kinds = {bool: "a boolean", int: "a number", float: "a number", str: "text"}
-    for kind, name in (kinds | {list: "a list", dict: "a mapping", type(None): "nothing"}).items():
+    for kind, name in _KINDS.items():
         if isinstance(value, kind):
             return name
     return f"a Python {type(value).__name__}"

@@ -24,6 +24,7 @@ from crank.workspace.inputs import with_object_root
 from crank.workspace.merging import Merged
 from crank.workspace.model import AccessConfig, Limits, Operation, Toolset, Workspace
 from crank.workspace.problems import Problem, WorkspaceError
+from crank.workspace.shapes import settings_of
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ _INDEPENDENT = frozenset(
     | {"read_only", "destructive", "idempotent"}
     | {"retries", "forward_headers", "max_concurrency", "max_reply_bytes", "max_message_bytes"}
 )
+# Finding a likely name takes a pass over all names, so only the first problems get one.
+_MAX_HINTS = 50
 # The requests under `execution.job`, and the data that each can use.
 JOB_REQUESTS = {
     "status": ("args", "reply"),
@@ -165,24 +168,27 @@ class _Loader:
         if operation.input is not None:
             schema = _salvage(problems, ("input",), with_object_root, operation.input)
             operation = evolve(operation, input=schema)
-        problems += self._reference("upstreams", operation.upstream, ("upstream",))
+        self._check_reference("upstreams", operation.upstream, ("upstream",), problems)
         spec = self._specs.get(operation.upstream)
-        return spec and _with_requests(operation, spec.request_type, problems)
+        return _with_requests(operation, spec.request_type, problems) if spec else None
 
     def _toolset(self, _: str, data: Json, problems: list[Problem]) -> Toolset | None:
         toolset: Toolset | None = _salvage(problems, (), structure, data, Toolset)
         for index, binding in enumerate(toolset.tools if toolset else ()):
-            problems += self._reference("operations", binding.operation, ("tools", index))
+            self._check_reference("operations", binding.operation, ("tools", index), problems)
             if binding.alias is not None:
                 problems += under(("tools", index, "as"), rules.check_tool_name(binding.alias))
         return toolset
 
-    def _reference(self, section: str, name: str, path: KeyPath) -> list[Problem]:
+    def _check_reference(
+        self, section: str, name: str, path: KeyPath, found: list[Problem]
+    ) -> None:
         known = self._merged.sections[section]
         if name in known or not self._merged.complete:
-            return []
-        fix = suggest(name, known) or f"define it under `{section}`"
-        return [Problem(path, f"there is no {section[:-1]} {quoted(name)}", fix)]
+            return
+        hint = suggest(name, known) if len(self._problems) + len(found) < _MAX_HINTS else None
+        fix = hint or f"correct the name, or define it under `{section}`"
+        found.append(Problem(path, f"there is no {section[:-1]} {quoted(name)}", fix))
 
 
 def _with_requests(operation: Operation, kind: type, problems: list[Problem]) -> Operation:
@@ -193,6 +199,10 @@ def _with_requests(operation: Operation, kind: type, problems: list[Problem]) ->
         problems.extend(under(path, rules.check_templates(built, sources)))
         return built
 
+    for index, problem in enumerate(problems):
+        key, *below = problem.path or [""]
+        if isinstance(problem, KeyProblem) and not below and key in settings_of(kind):
+            problems[index] = Problem(problem.path, problem.message, "move it under `request`")
     execution = operation.execution
     follow_ups: dict[str, Any] = {
         key: request(("execution", "job", key), data, sources)

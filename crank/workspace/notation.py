@@ -1,13 +1,20 @@
 """Durations and sizes, as people write them."""
 
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 
 from crank.protocols.settings import Notation
 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
 _TERM = re.compile(rf"({_NUMBER}) *([a-z]*)")
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Fraction(1, 1000)}
+_SECONDS: Mapping[str, int | Fraction] = {
+    "d": 86400,
+    "h": 3600,
+    "m": 60,
+    "s": 1,
+    "ms": Fraction(1, 1000),
+}
 _BYTES = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "GB": 10**9, "MB": 10**6, "KB": 10**3, "B": 1}
 _BYTES_IN_ANY_CASE = {"": 1} | {unit.lower(): size for unit, size in _BYTES.items()}
 
@@ -34,7 +41,10 @@ def parse_size(text: str) -> int | None:
 
 def spell(number: float, notation: Notation | None) -> str | float:
     """Write a number in the largest unit that holds it exactly, or else leave it a number."""
-    units = {Notation.DURATION: _SECONDS, Notation.BYTE_SIZE: _BYTES}
+    units: dict[Notation, Mapping[str, int | Fraction]] = {
+        Notation.DURATION: _SECONDS,
+        Notation.BYTE_SIZE: _BYTES,
+    }
     if notation in units and number:
         for unit, size in units[notation].items():
             count = Fraction(str(number)) / size
