@@ -1,5 +1,6 @@
 """Which files make up a workspace, and reading them."""
 
+import re
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ OPERATIONS_FOLDER = "operations"
 _SUFFIXES = (".yaml", ".yml")
 # Hidden files, and editors' locks and autosaves.
 _IGNORED_PREFIXES = (".", "#", "~")
+# As in text copied from a web page, where YAML needs a plain space.
+_NO_BREAK_SPACE = re.compile(rb"(?:^ *-?|:)\xc2\xa0", re.M)
 
 
 def main_files(folder: Path) -> list[Path]:
@@ -89,6 +92,11 @@ def _syntax_fix(error: YamlError, data: bytes) -> str | None:
     line = b"".join(data.splitlines()[error.line - 1 : error.line]) if error.line else b""
     if "UTF-8" in error.message:
         return "save the file as UTF-8"
+    if line.startswith(b"```"):
+        return "remove the Markdown fence around the text"
+    if pasted := _NO_BREAK_SPACE.search(data):
+        number = data.count(b"\n", 0, pasted.start()) + 1
+        return f"replace the no-break space on line {number}, and any others, with a plain one"
     if line.lstrip(b" ").startswith(b"\t"):
         return "indent with spaces, not tabs"
     if "flow" in error.message and b"${" in line:

@@ -318,6 +318,8 @@ def test_a_name_defined_twice_names_both_places(load):
         ("upstreams:\n\tshop: {}", 2, "spaces, not tabs"),
         ("upstreams:\n  shop: {url: ${env.URL}}", 2, "quote a value with a placeholder"),
         ("upstreams:\n  shop:\n    description: Note: this", 3, "quote a value that holds `: `"),
+        ("```yaml\nversion: 1\n```", 1, "Markdown fence"),
+        ("version:\xa01\nupstreams: {}", 2, "no-break space on line 1"),
         ("upstreams:\n  - shop", 1, "no dash"),
         ("version: 2\nnovelty: 1", 1, "upgrade Crank"),
         ("just words", None, "expected a mapping"),
