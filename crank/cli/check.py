@@ -1,0 +1,40 @@
+"""`crank check`."""
+
+import sys
+from pathlib import Path
+
+import attrs
+import click
+
+from crank.cli.common import BAD_USAGE, print_json, print_problems, run, workspace_options
+from crank.protocols.registry import Protocols
+from crank.runtime.opening import check_workspace
+from crank.workspace.loading import in_file_order
+from crank.workspace.schema import workspace_schema
+
+
+@click.command("check")
+@click.option("--json", "as_json", is_flag=True, help="Print the problems as JSON too.")
+@click.option("--schema", is_flag=True, help="Only print the JSON Schema of a workspace's files.")
+@workspace_options
+def command(as_json: bool, schema: bool, workspace: Path, store: str | None) -> None:
+    """Report every fault in the workspace, with its file, line and likely fix.
+
+    The exit status is 2 if there is an error, and 0 if there are only warnings.
+    """
+    if schema:
+        print_json(workspace_schema(Protocols()))
+        return
+    problems = in_file_order(run(check_workspace, workspace))
+    errors = sum(problem.severity == "error" for problem in problems)
+    print_problems(problems)
+    counts = f"{_count(errors, 'error')}, {_count(len(problems) - errors, 'warning')}."
+    click.echo(counts if problems else "No problems found.", err=True)
+    if as_json:
+        print_json({"ok": not errors, "problems": [attrs.asdict(each) for each in problems]})
+    if errors:
+        sys.exit(BAD_USAGE)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,154 @@
+"""Calling a tool through a running gateway, with one stateless MCP request."""
+
+import base64
+from collections.abc import Iterator
+from urllib.parse import quote
+
+import httpx
+
+from crank.cli.common import Refusal
+from crank.errors import ToolError, UnknownTool
+from crank.protocols.jsontext import Json, JsonObject, decode_trusted, encode
+from crank.protocols.templates import as_text
+from crank.runtime.requests import ToolRequest
+
+PROTOCOL_VERSION = "2026-07-28"
+CONNECT_TIMEOUT = 10
+MAX_ANSWER_BYTES = 256 * 1024 * 1024
+
+_META = {
+    "io.modelcontextprotocol/protocolVersion": PROTOCOL_VERSION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+_HEADER_MISMATCH = -32020
+_INTERNAL_ERROR = -32603
+
+
+async def call_gateway(url: str, request: ToolRequest, token: str) -> JsonObject:
+    """Return a tool's payload. Raises `ToolError`, for the tool's failure or the gateway's."""
+    endpoint = mcp_endpoint(url, request.toolset)
+    if not (token.isascii() and token.isprintable()):
+        raise Refusal("CRANK_TOKEN holds characters that no token has. Set it to the token alone.")
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    # The gateway bounds the call by the operation's own timeout, which only it knows.
+    timeout = httpx.Timeout(CONNECT_TIMEOUT, read=None)
+    params = {"name": request.tool, "arguments": request.arguments}
+    named = {"mcp-name": _header_value(request.tool)}
+    async with httpx.AsyncClient(headers=headers, timeout=timeout) as client:
+        answer = await _post(client, endpoint, "tools/call", params, named)
+        if answer.get("error", {}).get("code") == _HEADER_MISMATCH:
+            # The tool wants some arguments repeated in headers. Only its schema says which.
+            schema = await _input_schema(client, endpoint, request.tool)
+            named |= _argument_headers(schema, request.arguments)
+            answer = await _post(client, endpoint, "tools/call", params, named)
+    return _payload(answer)
+
+
+def mcp_endpoint(url: str, toolset: str | None) -> httpx.URL:
+    """Return the MCP address, given a gateway's base URL or one of its `/mcp` URLs."""
+    try:
+        base = httpx.URL(url.strip())
+    except httpx.InvalidURL:
+        base = httpx.URL()
+    if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > 65535:
+        raise Refusal("--url needs the gateway's address, such as http://127.0.0.1:8700.")
+    segments = base.raw_path.decode().partition("?")[0].rstrip("/").split("/")
+    if segments[-2:-1] == ["mcp"]:
+        if toolset not in (None, segments[-1]):
+            raise Refusal("--url and --toolset name different toolsets. Leave one of them out.")
+    else:
+        segments += [] if segments[-1] == "mcp" else ["mcp"]
+        segments += [] if toolset is None else [quote(toolset, safe="")]
+    return base.copy_with(path="/".join(segments))
+
+
+def _header_value(text: str) -> str:
+    if text.isascii() and text.isprintable() and text == text.strip() and "=?" not in text:
+        return text
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+async def _input_schema(client: httpx.AsyncClient, endpoint: httpx.URL, name: str) -> Json:
+    params: JsonObject = {}
+    while True:
+        page = (await _post(client, endpoint, "tools/list", params, {})).get("result", {})
+        for tool in page.get("tools", ()):
+            if tool["name"] == name:
+                return tool["inputSchema"]
+        if page.get("nextCursor") in (None, params.get("cursor")):
+            return {}
+        params = {"cursor": page["nextCursor"]}
+
+
+def _argument_headers(schema: Json, value: Json) -> Iterator[tuple[str, str]]:
+    if not isinstance(schema, dict) or value is None:
+        return
+    if "x-mcp-header" in schema:
+        yield f"mcp-param-{schema['x-mcp-header']}", _header_value(as_text(value))
+    if isinstance(value, dict):
+        for name, child in schema.get("properties", {}).items():
+            yield from _argument_headers(child, value.get(name))
+
+
+async def _post(
+    client: httpx.AsyncClient, url: httpx.URL, method: str, params: JsonObject, own: dict[str, str]
+) -> JsonObject:
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": _META}}
+    headers = own | {
+        "accept": "application/json",
+        "content-type": "application/json",
+        "mcp-protocol-version": PROTOCOL_VERSION,
+        "mcp-method": method,
+    }
+    place = f"{url.scheme}://{url.netloc.decode()}{url.path}"
+    body = bytearray()
+    try:
+        async with client.stream("POST", url, content=encode(message), headers=headers) as response:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise ToolError("too_large", f"The answer from {place} is over 256 MiB.")
+    except httpx.HTTPError as error:
+        raise ToolError(
+            "upstream_unreachable",
+            f"No answer came from {place} ({str(error) or type(error).__name__}). "
+            "Check --url, and that `crank serve` is running.",
+            retryable=True,
+        ) from error
+    return _answer(response.status_code, bytes(body), place)
+
+
+def _answer(status: int, body: bytes, place: str) -> JsonObject:
+    details = {"status": status}
+    if status in (401, 403):
+        message = f"{place} refused the call. Check CRANK_TOKEN, and the host name in --url."
+        raise ToolError("policy_denied", message, details=details)
+    if status in (429, 503):
+        message = f"{place} cannot take the call now. Try again shortly."
+        raise ToolError("overloaded", message, retryable=True, details=details)
+    if status == 404:
+        raise UnknownTool(f"Nothing is served at {place}. Check --url and --toolset.")
+    try:
+        answer = decode_trusted(body)
+    except (ValueError, RecursionError):
+        answer = None
+    match answer:
+        case {"result": dict()} | {"error": {"code": int(), "message": str()}}:
+            return dict(answer)
+    message = f"{place} answered {status}, but not as a Crank gateway does. Check --url."
+    raise ToolError("upstream_malformed", message, details=details)
+
+
+def _payload(answer: JsonObject) -> JsonObject:
+    if error := answer.get("error"):
+        if error["code"] == _INTERNAL_ERROR:
+            raise ToolError("internal", error["message"])
+        raise UnknownTool(error["message"])
+    result = answer["result"]
+    try:
+        if result.get("isError"):
+            raise ToolError.from_json(decode_trusted(result["content"][0]["text"])["error"])
+        return dict(result["structuredContent"])
+    except (LookupError, TypeError, ValueError):
+        message = "The server answered, but not as a Crank gateway does. Check --url."
+        raise ToolError("upstream_malformed", message) from None
