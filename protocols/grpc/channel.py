@@ -5,7 +5,6 @@ share no state: trio posts calls to the thread, and the thread posts back what h
 """
 
 import asyncio
-import errno
 import os
 import socket
 import ssl
@@ -175,7 +174,7 @@ def _explain(error: OSError) -> str:
         return "its name does not resolve"
     if isinstance(error, TimeoutError):
         return f"it did not accept a connection within {CONNECT_SECONDS} s"
-    if error.errno in errno.errorcode:
+    if error.errno:
         return os.strerror(error.errno).lower()
     return str(error) or "it closed the connection during the TLS handshake"
 

@@ -6,6 +6,7 @@ which sends requests under flow control, and handles what arrives itself, as raw
 """
 
 import asyncio
+import math
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
 from hyperframe.frame import GoAwayFrame
 
+from crank.protocols.grpc.merging import MAX_FRAME_BYTES, FrameMerger
 from crank.protocols.settings import KIB, MIB
 
 # What a server may send ahead of a stream's reader.
@@ -28,6 +30,8 @@ STREAM_WINDOW = 256 * KIB
 MAX_STREAMS = 100
 # h2 reopens a window once half of it is read. With every stream stalled, under half is unread.
 CONNECTION_WINDOW = 64 * MIB
+# A read costs more than the message in it, so a quick run of small ones is left to pile up.
+READ_PAUSE_SECONDS = 0.004
 
 _CONFIG = Configuration(
     http2_connection_window_size=CONNECTION_WINDOW, http2_stream_window_size=STREAM_WINDOW
@@ -87,10 +91,13 @@ class _Call:
     stream: Stream
     listener: Listener
     ending: asyncio.Future[Ending]
+    sending: asyncio.Task[None] | None = None
     release: Callable[[], None] | None = None
     unacknowledged: int = 0
 
     def end(self, ending: Ending) -> None:
+        if self.sending is not None:
+            self.sending.cancel()  # at once: the call may be sent again elsewhere
         if not self.ending.done():
             self.ending.set_result(ending)
 
@@ -110,6 +117,8 @@ class Connection(H2Protocol):
         self.settled = asyncio.Event()
         self.greeted = False
         self.retired = False
+        self._merger = FrameMerger()
+        self._trickled_at = -math.inf
         self._calls: set[_Call] = set()
         self._by_id: dict[int, _Call] = {}
 
@@ -132,11 +141,11 @@ class Connection(H2Protocol):
             return Broken("the server closed the connection", unprocessed=True)
         call = _Call(self.connection.create_stream(), listener, asyncio.Future())
         self._calls.add(call)
-        sending = asyncio.create_task(self._send(call, headers, body))
+        call.sending = asyncio.create_task(self._send(call, headers, body))
         try:
             return await call.ending
         finally:
-            sending.cancel()
+            call.sending.cancel()
             self._forget(call)
 
     def abort(self, cause: str = "the connection was closed") -> None:
@@ -145,7 +154,8 @@ class Connection(H2Protocol):
         self.settled.set()
         for call in self._calls:
             call.end(Broken(cause, unprocessed=call.stream.id is None))
-        self._socket.abort()
+        if not self._socket.is_closing():
+            self._socket.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -166,8 +176,8 @@ class Connection(H2Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            happened = self.connection.feed(data)
-        except ProtocolError:
+            happened = self.connection.feed(self._merger.merge(data))
+        except (ProtocolError, ValueError):
             self.abort("the server broke the rules of HTTP/2")
             return
         for event in happened:
@@ -177,6 +187,19 @@ class Connection(H2Protocol):
                 self._on_event(event)
         if not self.connection.is_closing():
             self.connection.flush()
+            only_data = all(isinstance(event, events.DataReceived) for event in happened)
+            self._pace(is_trickle=only_data and len(data) < MAX_FRAME_BYTES)
+
+    def _pace(self, *, is_trickle: bool) -> None:
+        loop = asyncio.get_running_loop()
+        if is_trickle and loop.time() - self._trickled_at < 2 * READ_PAUSE_SECONDS:
+            self._socket.pause_reading()
+            loop.call_later(READ_PAUSE_SECONDS, self._resume)
+        self._trickled_at = loop.time() if is_trickle else -math.inf
+
+    def _resume(self) -> None:
+        if not self.connection.is_closing():
+            self._socket.resume_reading()
 
     def _on_data(self, event: events.DataReceived) -> None:
         size = event.flow_controlled_length
@@ -217,8 +240,6 @@ class Connection(H2Protocol):
             self.abort()
 
     async def _send(self, call: _Call, headers: list[tuple[str, str]], body: bytes) -> None:
-        if call.ending.done():
-            return
         try:
             call.release = await call.stream.send_request(headers, _processor=self.processor)
         except ProtocolError:  # stream ids have run out

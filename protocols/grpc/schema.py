@@ -1,5 +1,7 @@
 """The JSON Schema of a message's proto3 JSON form."""
 
+from typing import Any
+
 from google.api import field_behavior_pb2
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldOptions
@@ -141,7 +143,7 @@ class _Builder:
         )
         return _described({"type": "string", "enum": names}, *meanings)
 
-    def _comment(self, declared: Descriptor | FieldDescriptor) -> str:
+    def _comment(self, declared: Any) -> str:
         return self._descriptors.comment(declared.file, declared.full_name)
 
 

@@ -8,6 +8,13 @@ from fixtures.grpc_server import SERVICE, descriptor_set, serve_lab
 from tests.adapters import open_adapter
 
 
+@pytest.fixture(autouse=True)
+def no_faults_on_the_thread(caplog):
+    """asyncio only logs what a callback or a task raises."""
+    yield
+    assert not [each.getMessage() for each in caplog.get_records("call") if each.name == "asyncio"]
+
+
 @pytest.fixture
 def lab():
     with serve_lab() as running:

@@ -21,7 +21,7 @@ from crank.protocols.errors import (
 from crank.protocols.upstream import ApiKeyAuth, BearerAuth, Tls
 from fixtures.grpc_raw import GRPC_HEADERS, OK, framed, serve_frames
 from fixtures.grpc_server import message_class, serve_lab
-from tests.protocols.grpc.waiting import until
+from tests.protocols.grpc.waiting import drain, until
 
 DEFAULTS = {
     "display_name": "",
@@ -174,7 +174,8 @@ async def test_a_server_that_is_down_is_unreachable_until_it_is_back(connect):
         for _ in range(2):
             with serve_lab(port=lab.port):
                 assert (await adapter.call(call("Run"))).value["n"] == 1
-            await trio.sleep(0.05)
+            with pytest.raises(UpstreamUnreachable):
+                await adapter.call(call("Run"))
 
 
 async def test_the_server_learns_the_deadline_and_the_cancellation(lab, connect):
@@ -271,6 +272,14 @@ async def test_tls_and_mutual_tls(connect, tmp_path):
             async with connect(url, tls=tls) as (adapter, call):
                 with pytest.raises(UpstreamUnreachable, match=cause):
                     await adapter.call(call("Run"))
+        async with (
+            connect(lab.url, tls=Tls(ca="ca.pem", cert="me.pem")) as (adapter, call),
+            adapter.stream(call("Watch", count=-1)) as stream,
+        ):
+            await stream.receive()
+            await trio.to_thread.run_sync(lab.server.stop, None)
+            with pytest.raises(UpstreamError):
+                await drain(stream, [])
 
 
 async def test_a_fixed_credential_that_is_refused_is_not_tried_again(lab, connect):
