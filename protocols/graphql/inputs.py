@@ -137,7 +137,9 @@ class _Types:
                 self._pending.append(kind)
             return {"$ref": f"#/$defs/{name}"}
         # Only the server knows what a custom scalar takes.
-        return _annotated({"description": f"GraphQL type {name}."}, kind and kind.description)
+        return _annotated(
+            {"description": f"GraphQL type {name}."}, kind.description if kind else None
+        )
 
     def _input_object(self, kind: GraphQLInputObjectType) -> JsonObject:
         properties = {

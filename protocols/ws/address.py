@@ -81,10 +81,11 @@ async def open_stream(address: Address, tls: ssl.SSLContext | None) -> trio.abc.
     secure = trio.SSLStream(plain, tls, server_hostname=address.host, https_compatible=True)
     try:
         await secure.do_handshake()
-    except BaseException as error:
+    except trio.BrokenResourceError as error:
         plain.socket.close()
-        if isinstance(error, trio.BrokenResourceError):
-            raise _unreachable(address, error) from error
+        raise _unreachable(address, error) from error
+    except BaseException:
+        plain.socket.close()
         raise
     return secure
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import trio
 from trio_websocket import ConnectionRejected, WebSocketConnection
-from wsproto import ConnectionState, ConnectionType, WSConnection, events
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.connection import ConnectionState
 
 from crank.protocols.errors import UpstreamError, UpstreamMalformed
 from crank.protocols.settings import KIB

@@ -37,7 +37,9 @@ class Document:
             try:
                 node = self._resolver.lookup(reference).contents
             except (Unresolvable, TypeError, ValueError):
-                raise Unusable(f"`$ref: {self._written[reference]}` leads nowhere") from None
+                node = None
+            if node is None:
+                raise Unusable(f"`$ref: {self._written[reference]}` leads nowhere")
         raise Unusable("a `$ref` leads back to itself")
 
     def mapping(self, node: Json, *keys: str) -> JsonObject:

@@ -1,0 +1,169 @@
+import json
+
+import pytest
+
+from crank.importing.documents import SourceDocuments
+from crank.protocols.importing import BadDescription, ImportRequest
+from crank.protocols.websocket.asyncapi.importer import import_asyncapi
+
+
+def event(name, **fields):
+    properties = {"event": {"const": name}, **fields}
+    return {"payload": {"type": "object", "properties": properties, "required": list(fields)}}
+
+
+def ref(path):
+    return {"$ref": f"#/{path}"}
+
+
+@pytest.fixture
+def imported(tmp_path):
+    async def of(description, url=None):
+        source = tmp_path / "api.yml"
+        source.write_text(description if isinstance(description, str) else json.dumps(description))
+        documents = SourceDocuments(str(source))
+        return await import_asyncapi(
+            ImportRequest(source=str(source), name="my-feed", documents=documents, url=url)
+        )
+
+    return of
+
+
+def settings(result):
+    return {each.name: each.settings for each in result.operations}
+
+
+async def test_version_2(imported):
+    result = await imported("""\ufeff
+asyncapi: 2.6.0
+servers:
+  broker: {url: "broker.example.com", protocol: kafka}
+  live:
+    url: "{region}.example.com:{port}/v1"
+    protocol: WSS
+    variables: {region: {enum: [eu]}, port: {default: 8443}}
+    security: [{key: []}]
+channels:
+  rooms/{room}:
+    servers: [live]
+    parameters: {room: {description: The room., schema: {type: integer}}}
+    bindings: {ws: {query: {properties: {room: {type: string, default: all}}}}}
+    subscribe: {summary: Hear a room., tags: [{name: chat}]}
+    publish:
+      operationId: say
+      message:
+        payload:
+          properties: {kind: {const: "${say}"}, message: {type: string}}
+          required: [message]
+  audit: {servers: [broker], subscribe: {}}
+components:
+  securitySchemes: {key: {type: httpApiKey, name: token, in: query}}
+""")
+    assert result.upstream == {"protocol": "websocket", "url": "wss://eu.example.com:8443/v1"}
+    assert result.credentials == {
+        "auth": {"type": "api_key", "name": "token", "in": "query", "value": "${env.MY_FEED_KEY}"}
+    }
+    assert [each.name for each in result.skipped] == ["watch_audit"]
+    assert result.operations[0].tags == ("chat",)
+    assert settings(result)["watch_rooms"] == {
+        "description": "Hear a room.",
+        "input": {
+            "type": "object",
+            "properties": {
+                "room": {"type": "integer", "description": "The room."},
+                "query_room": {"type": "string", "description": 'Default: "all".'},
+            },
+            "required": ["room"],
+        },
+        "request": {"path": "/rooms/${args.room}", "query": {"room": "${args.query_room}"}},
+        "execution": {"mode": "window"},
+        "read_only": True,
+    }
+    say = settings(result)["say"]
+    assert say["execution"] == {"mode": "session"}
+    assert say["request"]["message"] == {"kind": "$${say}", "message": "${args.message}"}
+    assert say["request"]["input"]["required"] == ["message"]
+
+
+async def test_version_3(imported, tmp_path):
+    (tmp_path / "more.json").write_text(json.dumps({"pair": {"type": "string"}}))
+    messages = {
+        "ping": event("ping"),
+        "pong": event("pong"),
+        "subscribe": event("subscribe", pair={"$ref": "more.json#/pair"}),
+        "ask": {
+            "payload": {"type": "array"},
+            "correlationId": {"location": "$message.payload#/a b"},
+        },
+        "answer": {},
+        "photo": {"contentType": "image/png"},
+    }
+
+    def operation(action, *names, reply=None):
+        def listed(*names):
+            return {"messages": [ref(f"channels/main/messages/{name}") for name in names]}
+
+        own = {"action": action, "channel": ref("channels/main"), **listed(*names)}
+        return own | {"reply": listed(reply)} if reply else own
+
+    result = await imported(
+        {
+            "asyncapi": "3.0.0",
+            "servers": {"live": {"host": "example.com", "pathname": "ws", "protocol": "ws"}},
+            "channels": {"main": {"address": None, "messages": messages}},
+            "operations": {
+                "ping": operation("receive", "ping", reply="pong"),
+                "pongs": operation("send", "pong"),
+                "follow": operation("receive", "subscribe"),
+                "ask": operation("receive", "ask", reply="answer"),
+                "either": operation("receive", "ping", "subscribe"),
+                "photo": operation("receive", "photo"),
+                "dangling": operation("send", "missing"),
+                "loop": ref("operations/loop"),
+                "empty": None,
+            },
+        }
+    )
+    found = settings(result)
+    assert result.upstream["url"] == "ws://example.com/ws"
+    assert found["ping"]["request"] == {
+        "send": [{"event": "ping"}],
+        "reply": {"match": "event == 'pong'"},
+    }
+    assert found["pongs"]["output"] == {"where": "event == 'pong'"}
+    assert found["follow"]["request"] == {"send": [{"event": "subscribe", "pair": "${args.pair}"}]}
+    assert found["follow"]["input"]["properties"] == {"pair": {"type": "string"}}
+    assert found["follow"]["execution"] == {"mode": "window"}
+    assert found["ask"]["request"] == {"send": ["${args.message}"], "reply": {"match": '"a b"'}}
+    assert found["either"]["request"]["message"] == "${args.message}"
+    assert len(found["either"]["request"]["input"]["anyOf"]) == 2
+    assert {each.name: each.reason for each in result.skipped} == {
+        "photo": "it sends image/png, and Crank sends only JSON and text",
+        "dangling": "`$ref: #/channels/main/messages/missing` leads nowhere",
+        "loop": "a `$ref` leads back to itself",
+        "empty": "its `action` is neither `send` nor `receive`",
+    }
+
+
+async def test_an_unreadable_file_costs_only_what_needs_it(imported):
+    channels = {"a": {"subscribe": {}}, "b": {"publish": {"message": {"$ref": "gone.yaml"}}}}
+    result = await imported({"asyncapi": "2.0.0", "channels": channels}, url="ws://127.0.0.1:1")
+    assert (list(settings(result)), result.upstream["url"]) == (["watch_a"], "ws://127.0.0.1:1")
+    assert [each.reason for each in result.skipped] == ["`$ref: gone.yaml` leads nowhere"]
+    assert "gone.yaml" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("description", "words"),
+    [
+        ("openapi: 3.0.0", "as `openapi`"),
+        ("[1, 2]", "not AsyncAPI"),
+        ("a: [", "line"),
+        ("asyncapi: 1.2.0", "version 2 or 3"),
+        ("asyncapi: 3.0.0", "no operations"),
+        ("{asyncapi: 2.0.0, servers: {a: {url: b, protocol: mqtt}}}", "only: mqtt"),
+    ],
+)
+async def test_what_cannot_be_imported_says_why(imported, description, words):
+    with pytest.raises(BadDescription, match=words):
+        await imported(description)
