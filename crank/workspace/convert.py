@@ -35,7 +35,7 @@ T = TypeVar("T")
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
 # Their values go out as text, so a version `1.10` must not turn into `1.1`.
-_SENT_AS_TEXT = ("headers", "cookies", "query")
+_SENT_AS_TEXT = ("headers", "cookies", "query", "metadata")
 
 _converter = Converter()
 
