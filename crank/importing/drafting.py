@@ -10,8 +10,9 @@ from crank.importing.naming import assign_names, identities, snake_case
 from crank.importing.selection import Selection
 from crank.protocols.contract import ProtocolSpec
 from crank.protocols.importing import Imported, Skipped
-from crank.protocols.jsontext import JsonObject
+from crank.protocols.jsontext import JsonObject, encode
 from crank.protocols.schemas import portable
+from crank.protocols.yamltext import MAX_BYTES
 from crank.workspace.loading import parse_workspace
 
 _FIRST_KEYS = ("title", "description", "upstream")
@@ -44,7 +45,11 @@ def draft(
         for name, each in zip(names, imported.operations, strict=True)
         if selection.admits(each, name)
     }
-    operations = {name: _settings(each.settings, upstream) for name, each in chosen.items()}
+    operations, size = {}, 0
+    for name, each in chosen.items():
+        operations[name] = _settings(each.settings, upstream)
+        size += len(encode(operations[name]))
+        check_size(size)
     used = {upstream, *(settings["upstream"] for settings in operations.values())}
     upstreams = {upstream: imported.upstream, **imported.other_upstreams}
     upstreams = {name: settings for name, settings in upstreams.items() if name in used}
@@ -63,6 +68,15 @@ def draft(
             skipped.append(Skipped(chosen[name].name, reason))
     known = dict(zip(identities(imported.operations), names, strict=True))
     return Draft(upstreams=upstreams, operations=operations, skipped=skipped, names=known)
+
+
+def check_size(size: int) -> None:
+    """Refuse operations that would make a file too large for a workspace to load."""
+    if size > MAX_BYTES:
+        raise ImportRefused(
+            f"The operations would take more than {MAX_BYTES >> 20} MiB. "
+            "Import a part, with --tag, --path or --only."
+        )
 
 
 def _settings(written: JsonObject, upstream: str) -> JsonObject:

@@ -22,7 +22,7 @@ _SUFFIXES = {
 # Before a capital that follows a small letter or a digit, or that ends an acronym (but `IDs`).
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])(?![A-Z]s(?![a-z]))")
 _ONE_WORD = re.compile(r"OAuth|IPv|ETag")
-_STEM = re.compile(r"(?<=^[a-z]{4})[a-z]+")
+_STEM = re.compile(r"(?<=^[a-z]{4})[a-z]{2,}")
 _MAX_WORDS_TO_ABBREVIATE = 16
 
 

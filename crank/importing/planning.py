@@ -15,7 +15,7 @@ from crank.importing.destination import (
     read_destination,
     section_of,
 )
-from crank.importing.drafting import Draft, draft
+from crank.importing.drafting import Draft, check_size, draft
 from crank.importing.entries import Merged, digest, join_entries, merge, split_entries
 from crank.importing.naming import family
 from crank.importing.rendering import render_file
@@ -126,6 +126,7 @@ class _Planner:
     ) -> Plan:
         file, credentials = self.place.file, self.imported.credentials
         text = render_file(self.kind, drafted.upstreams, credentials, drafted.operations)
+        check_size(len(text.encode()))
         fresh = split_entries(text)
         entries = merge(present, fresh, _digests(present) if self.force else record.entries)
         if not present:
@@ -221,6 +222,6 @@ def _diff(file: str, before: Mapping[str, bytes], after: Mapping[str, bytes]) ->
             yield f"{'changed' if old and new else 'added' if new else 'removed'} {key}\n"
             continue
         yield f"=== {file}: {key}\n"
-        lines = (content.decode().rstrip().splitlines() for content in (old, new))
-        for line in list(difflib.unified_diff(*lines, lineterm="", n=2))[2:]:
+        was, becomes = (content.decode().rstrip().splitlines() for content in (old, new))
+        for line in list(difflib.unified_diff(was, becomes, lineterm="", n=2))[2:]:
             yield f"{line}\n"

@@ -1,5 +1,6 @@
 """Imported settings as YAML that a person can read, and that reads back the same in 1.1 and 1.2."""
 
+import io
 import re
 import textwrap
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ _NUMERIC = re.compile(r"[-+]?\.?[0-9][0-9a-fA-FoxX._+-]*")
 _NEEDS_ESCAPES = re.compile(r"[\x85\u2028\u2029\ufeff]|\A\s+\Z|\n\n\Z")
 
 _HEADER = """\
-# Written by `crank import {kind}`. Edit freely: importing again keeps the entries that you changed.
+# Written by `crank import {kind}`. Importing again keeps the entries that you edit.
 version: 1
 """
 
@@ -60,7 +61,7 @@ _Dumper.add_representer(list, _represent_list)
 def to_yaml(mapping: JsonObject, indent: int = 0) -> str:
     """Write a mapping's keys one below another."""
     plain = decode_trusted(encode(mapping))  # enums and tuples become JSON's own types
-    dumper = _Dumper(None)
+    dumper = _Dumper(io.StringIO(), sort_keys=False)
     node = dumper.represent_mapping("tag:yaml.org,2002:map", plain.items(), False)
     text = yaml.serialize(node, Dumper=_Dumper, allow_unicode=True, width=_WIDTH - indent)
     return re.sub(r"(?m)^(?=.)", " " * indent, text)

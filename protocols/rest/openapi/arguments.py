@@ -35,7 +35,9 @@ def name_arguments(arguments: Sequence[Argument]) -> None:
     contested = {each.wire_name for each in arguments if each.style and uses[each.wire_name] > 1}
     for each in arguments:
         yields = each.place == "path" and each.wire_name in contested
-        if not yields and acceptable_name(each.wire_name, taken) == each.wire_name:
+        is_free = not yields and acceptable_name(each.wire_name, taken) == each.wire_name
+        # A matrix spells out its argument's name, so any renaming is left to `portable`.
+        if is_free or (each.place == "path" and each.style.get("style") == "matrix"):
             each.name = each.wire_name
             taken.add(each.name)
     taken |= contested

@@ -31,23 +31,22 @@ class Inputs:
         self._definitions: JsonObject = {}
         self._names: dict[int, str] = {}
         self._targets: dict[str, Json] = {}
-        self._uses: dict[str, list[str]] = {}
+        self._sound: set[str] = set()  # definitions from which no broken reference is reached
+        # By id: the original, held so that its id stays its own; the result; the names it uses.
+        self._converted: dict[int, tuple[Json, JsonObject, set[str]]] = {}
 
     def convert(self, schema: Json) -> JsonObject:
         """Return a schema whose references all lead into `definitions`. Raises `Unusable`."""
-        pending: list[str] = []
+        pending: set[str] = set()
         converted = self._convert(schema, pending)
         reached = set()
         while pending:
-            if (name := pending.pop()) in reached:
-                continue
-            reached.add(name)
-            if name not in self._definitions:
-                uses: list[str] = []
-                self._definitions[name] = self._convert(self._targets[name], uses)
-                self._uses[name] = uses
-            pending += self._uses[name]
-        return mapping(converted)
+            name = pending.pop()
+            if name not in reached and name not in self._sound:
+                reached.add(name)
+                self._definitions[name] = self._convert(self._targets[name], pending)
+        self._sound |= reached
+        return dict(mapping(converted))
 
     def whole(self, schema: JsonObject) -> JsonObject:
         """Make a document of a converted schema. All such documents share their `$defs`."""
@@ -57,11 +56,19 @@ class Inputs:
         """Return a means to look into converted schemas."""
         return Merger(self.whole({}))
 
-    def _convert(self, schema: Json, uses: list[str]) -> Json:
+    def _convert(self, schema: Json, uses: set[str]) -> Json:
         if isinstance(schema, list):
             return [self._convert(each, uses) for each in schema]
         if not isinstance(schema, dict):
             return schema if isinstance(schema, bool) else {}
+        if id(schema) not in self._converted:
+            own: set[str] = set()
+            self._converted[id(schema)] = schema, self._keywords(schema, own), own
+        _, result, used = self._converted[id(schema)]
+        uses |= used
+        return result
+
+    def _keywords(self, schema: JsonObject, uses: set[str]) -> JsonObject:
         result = {key: value for key, value in schema.items() if key not in _DROPPED}
         for key in HOLDERS.intersection(schema):
             result[key] = self._convert(schema[key], uses)
@@ -70,13 +77,13 @@ class Inputs:
                 result[key] = self._properties(schema[key], uses)
         if is_reference(schema):
             self._references.resolve(schema)  # refuses a loop
-            uses.append(self._name(self._references.target(schema)))
-            result["$ref"] = f"#/$defs/{uses[-1]}"
+            uses.add(name := self._name(self._references.target(schema)))
+            result["$ref"] = f"#/$defs/{name}"
         _repair(result, schema)
         _annotate(result, schema)
         return result
 
-    def _properties(self, properties: Json, uses: list[str]) -> JsonObject:
+    def _properties(self, properties: Json, uses: set[str]) -> JsonObject:
         # Whoever merges schemas later drops a `false` property from `required` too.
         return {
             name: False if self._is_read_only(schema) else self._convert(schema, uses)

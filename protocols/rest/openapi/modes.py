@@ -25,7 +25,7 @@ def choose_mode(responses: Mapping[str, JsonObject]) -> tuple[str | None, str | 
     if stream and not whole:
         return "window", stream
     if any(_GATEWAY_STREAM in text(response.get("description")) for response in successes):
-        return "window", None
+        return "window", "application/json"
     headers = mapping(responses.get("202", {}).get("headers"))
     is_job = not _LOCATIONS.isdisjoint(map(str.lower, headers))
     return "async_job" if is_job else None, whole if len(offers) > 1 else None

@@ -5,8 +5,11 @@ from contextlib import suppress
 
 from attrs import frozen
 
+from crank.protocols.errors import ConfigError
 from crank.protocols.importing import ImportedOperation
 from crank.protocols.jsontext import JsonObject
+from crank.protocols.rest.checks import check_request
+from crank.protocols.rest.config import RestRequest
 from crank.protocols.rest.openapi import swagger
 from crank.protocols.rest.openapi.arguments import Argument, input_schema, name_arguments
 from crank.protocols.rest.openapi.bodies import Body, read_body
@@ -63,7 +66,7 @@ class Reader:
         settings = _about(f"{method} {path}", item, operation)
         if everything:
             settings["input"] = self.inputs.whole(input_schema(everything))
-        settings["request"] = request | _request(everything, body, accept)
+        settings["request"] = _checked(request | _request(everything, body, accept))
         if mode:
             settings["execution"] = {"mode": mode}
         self.security.count(operation, parameters)
@@ -79,6 +82,8 @@ class Reader:
     def _body(
         self, method: str, operation: JsonObject, parameters: list[JsonObject]
     ) -> Body | None:
+        if method in ("HEAD", "TRACE"):
+            return None
         consumes = operation.get("consumes") or self.root.get("consumes")
         declared = self.references.resolve(operation.get("requestBody"))
         declared = declared or swagger.restate_body(parameters, consumes)
@@ -120,6 +125,14 @@ def _about(fallback: str, item: JsonObject, operation: JsonObject) -> JsonObject
     about = {"description": "\n\n".join(filter(None, pieces))}
     is_title = details and 0 < len(summary) <= _MAX_TITLE and "\n" not in summary
     return {"title": summary} | about if is_title else about
+
+
+def _checked(request: JsonObject) -> JsonObject:
+    try:
+        check_request(RestRequest(path=request["path"], headers=request.get("headers", {})))
+    except ConfigError as error:
+        raise Unusable(f"{'.'.join(map(str, error.path))}: {error.message}".lstrip(": ")) from error
+    return request
 
 
 def _request(arguments: list[Argument], body: Body | None, accept: str | None) -> JsonObject:

@@ -114,7 +114,7 @@ def _argument(parameter: JsonObject, references: References, inputs: Inputs) -> 
     for media_type, media in list(mapping(parameter.get("content")).items())[:1]:
         written = mapping(media).get("schema", {}) if is_json(media_type) else None
         style = {"style": "json"} if is_json(media_type) else {}
-    own = {"type": "string"} if written is None else dict(references.resolve(written))
+    own: JsonObject = {"type": "string"} if written is None else dict(references.resolve(written))
     own |= {key: parameter[key] for key in ("description", "example") if parameter.get(key)}
     if is_set(parameter.get("deprecated")):
         own["deprecated"] = True

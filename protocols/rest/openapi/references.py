@@ -50,6 +50,7 @@ class References:
         self._read = read
         self._documents: dict[str, Json | BadDescription] = {}
         self._anchors: dict[tuple[str, str], JsonObject] = {}
+        self._targets: dict[tuple[str, str], Json] = {}
         self.root = self._document(source)
 
     def resolve(self, node: Json) -> JsonObject:
@@ -67,6 +68,11 @@ class References:
     def target(self, node: JsonObject) -> Json:
         """Return what a `$ref` points at, which may be another."""
         reference: _Reference = node["$ref"]
+        if (key := (reference.base, reference)) not in self._targets:
+            self._targets[key] = self._look_up(reference)
+        return self._targets[key]
+
+    def _look_up(self, reference: _Reference) -> Json:
         address, _, fragment = reference.partition("#")
         # Early Swagger names a definition without saying where it is.
         if address in (definitions := mapping(mapping(self.root).get("definitions"))):

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import SplitResult, urljoin, urlsplit
 
-from crank.protocols.importing import ImportRequest
+from crank.protocols.importing import BadDescription, ImportRequest
 from crank.protocols.jsontext import Json, JsonObject
 from crank.protocols.rest.openapi.references import mapping, sequence, text
 from crank.protocols.templates import escape_literal
@@ -12,12 +12,15 @@ _UNKNOWN_HOST = "http://localhost"
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
 _BARE_HOST = re.compile(r"(?:localhost|[\w-]+(?:\.[\w-]+)*\.[a-zA-Z]{2,})(?::\d+)?(?:/|$)")
 _WEB = re.compile(r"https?://", re.IGNORECASE)
+_ADDRESS = re.compile(r"https?://[^/\s]|\$\{", re.IGNORECASE)
 
 
 class Servers:
     """The upstreams of one import. With `--url`, none leaves that URL's host."""
 
     def __init__(self, root: JsonObject, request: ImportRequest) -> None:
+        if request.url is not None and not _ADDRESS.match(request.url):
+            raise BadDescription("--url must be an http:// or https:// address.")
         self._request = request
         self.notes: dict[str, None] = {}
         self._main = self._first(root.get("servers") or self._swagger_servers(root))
