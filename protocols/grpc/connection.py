@@ -219,6 +219,7 @@ class Connection(H2Protocol):
             case events.StreamEnded() if call:
                 call.end(Finished({}))
             case events.StreamReset(error_code=ErrorCodes.REFUSED_STREAM) if call:
+                self.retired = True  # it would refuse the same call again
                 call.end(Broken("the server refused the call", unprocessed=True))
             case events.StreamReset() if call:
                 call.end(Reset(int(event.error_code)))

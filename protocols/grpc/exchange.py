@@ -1,7 +1,5 @@
 """One call as trio sees it: what the thread has posted, read as batches of messages."""
 
-from collections import deque
-
 import trio
 
 from crank.protocols.errors import UpstreamError, UpstreamMalformed
@@ -31,7 +29,7 @@ class Exchange:
         self._authority = dict(headers)[":authority"]
         self._codec = codec
         self._deframer = Deframer(limit)
-        self._unread: deque[Arrival] = deque()
+        self._unread = Arrival()
         self._unacknowledged = 0
         self._sent = False
         self._has_data = False
@@ -62,8 +60,8 @@ class Exchange:
         while self._not_grpc is None:
             if frames := self._deframer.take():
                 return frames
-            if self._unread:
-                self._consume(self._unread.popleft())
+            if self._unread.window_used:
+                self._consume()
             elif self._ending is None:
                 await self._changed.park()
             elif failure := self._failure():
@@ -91,11 +89,13 @@ class Exchange:
             self._not_grpc = failure_of_headers(arrival.headers)
         if arrival.window_used:
             self._has_data = True
-            self._unread.append(arrival)
+            self._unread.data += arrival.data
+            self._unread.window_used += arrival.window_used
         self._ending = self._ending or arrival.ending
         self._changed.unpark_all()
 
-    def _consume(self, arrival: Arrival) -> None:
+    def _consume(self) -> None:
+        arrival, self._unread = self._unread, Arrival()
         self._deframer.feed(arrival.data)
         self._unacknowledged += arrival.window_used
         if self._unacknowledged >= STREAM_WINDOW // 8 and self._ending is None:

@@ -119,8 +119,7 @@ async def _from_files(request: ImportRequest) -> _Found:
 
 
 async def _from_protos(entries: list[str], request: ImportRequest) -> _Found:
-    include = [Path(await trio.Path(folder).absolute()) for folder in request.include]
-    sources = await gather(entries, include, request.documents.read)
+    sources = await gather(entries, request.include, request.documents.read)
     descriptors = await trio.to_thread.run_sync(Descriptors, await compile_sources(sources))
     services = [each for each in descriptors.services if each.file.name in sources.entries]
     files = dict.fromkeys(f"{request.folder}/{service.file.name}" for service in services)

@@ -1,7 +1,6 @@
 """Getting an upstream's descriptors from where its settings say, through the cache."""
 
 import hashlib
-import os
 import stat
 import tempfile
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from crank.protocols.grpc.config import ProtoFiles
 from crank.protocols.grpc.descriptors import Descriptors
 from crank.protocols.grpc.protoc import compile_sources, fingerprint
 from crank.protocols.grpc.reflection import reflect
-from crank.protocols.grpc.sources import MAX_BYTES, gather
+from crank.protocols.grpc.sources import MAX_BYTES, absolute, gather
 from crank.protocols.importing import BadDescription
 from crank.protocols.settings import MIB
 from crank.protocols.templates import Scope, render_text
@@ -124,7 +123,7 @@ def _replace(path: Path, content: bytes) -> None:
 
 def _path(template: str, context: AdapterContext, base: Path | None = None) -> Path:
     text = render_text(template, Scope(context.secrets))
-    return Path(os.path.abspath((base or context.root) / text))
+    return absolute((base or context.root) / text)
 
 
 def _not_found(what: str, *path: str | int) -> ConfigError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import distribution
-from os.path import commonpath
+from os.path import abspath, commonpath
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -41,16 +41,24 @@ def is_url(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
 
 
+def absolute(path: Path) -> Path:
+    """Return a path from the root and without `..`, leaving links as they are."""
+    return Path(abspath(path))
+
+
 async def gather(entries: Sequence[str], include: Sequence[Path], read: Read) -> Sources:
     """Read files, given as absolute paths or one URL, and what they import.
 
     An import is looked for in `include`, beside the entries, in the folders above them, and among
     Google's common files. `read` raises `BadDescription` for what it cannot find, as does this.
     """
-    roots = [*map(str, include), *(root for entry in entries for root in _folders_above(entry))]
+    folders = [*map(absolute, include)]
+    if not is_url(entries[0]):
+        folders.append(Path(commonpath([Path(entry).parent for entry in entries])))
+    roots = [*map(str, folders), *(root for entry in entries for root in _folders_above(entry))]
     gatherer = _Gatherer(list(dict.fromkeys(roots)), read)
     contents = {entry: await read(entry) for entry in entries}
-    names = {entry: _entry_name(entry, entries, include) for entry in entries}
+    names = {entry: _entry_name(entry, folders) for entry in entries}
     for entry, content in contents.items():
         await gatherer.follow(names[entry], content)
     sources = gatherer.sources
@@ -130,11 +138,10 @@ def _folders_above(entry: str) -> Iterator[str]:
         yield from map(str, Path(entry).parents)
 
 
-def _entry_name(entry: str, entries: Sequence[str], include: Sequence[Path]) -> str:
+def _entry_name(entry: str, folders: Sequence[Path]) -> str:
     if is_url(entry):
         return re.sub(r"[^\w.-]", "_", unquote(urlsplit(entry).path.rpartition("/")[2]))
-    shared = Path(commonpath([Path(each).parent for each in entries]))
-    root = next(root for root in (*include, shared) if Path(entry).is_relative_to(root))
+    root = next(root for root in folders if Path(entry).is_relative_to(root))
     return Path(entry).relative_to(root).as_posix()
 
 
