@@ -10,6 +10,7 @@ BUILT_IN = (
     "rest",
     "grpc",
     "websocket",
+    "soap",
     "graphql",
 )  # fmt: skip
 

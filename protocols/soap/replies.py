@@ -1,0 +1,188 @@
+"""What a reply says: its result, its fault, or why it is neither."""
+
+import base64
+from email.parser import BytesParser
+from urllib.parse import unquote
+
+from crank.protocols.errors import UpstreamError, UpstreamMalformed
+from crank.protocols.http.content import RETRYABLE_STATUSES, status_error
+from crank.protocols.http.response import HttpResponse
+from crank.protocols.jsontext import Json, JsonObject, TooDeep, check_depth
+from crank.protocols.soap import xmltext
+from crank.protocols.soap.model import Message, Operation, Version
+from crank.protocols.soap.reading import Reader, too_deep
+from crank.protocols.soap.shapes import TEXT_KEY, Element, Types
+from crank.protocols.soap.xmltext import Node, NotXml, local_name, prose, qualify
+
+HEADERS_KEY = "soap_headers"
+
+_ENVELOPES = [qualify(version.value, "Envelope") for version in Version]
+_INCLUDE = "{http://www.w3.org/2004/08/xop/include}Include"
+_RPC_RESULT = "{http://www.w3.org/2003/05/soap-rpc}result"
+_ADVICE = {
+    "Client": "Correct the arguments, going by `details.fault`, and call again.",
+    "Sender": "Correct the arguments, going by `details.fault`, and call again.",
+    "VersionMismatch": "The operator should choose a `port` of the other SOAP version.",
+    "MustUnderstand": "The operator should check the SOAP headers.",
+}
+
+
+def read_reply(response: HttpResponse, data: bytes, operation: Operation, types: Types) -> Json:
+    """Return the result, in either version of SOAP. Raises `UpstreamError`."""
+    if response.ok and not data.strip() and (operation.output is None or response.status != 200):
+        return None
+    try:
+        envelope = _envelope(response, data)
+    except NotXml as cause:
+        raise _not_soap(response, data, cause) from cause
+    body = envelope.find("{*}Body")
+    message = operation.output or operation.input
+    reader = Reader(types, envelope, len(data), encoded=message.encoding_style is not None)
+    faults = [qualify(version.value, "Fault") for version in Version]
+    for fault in body.iterchildren(*faults, "Fault"):
+        raise _fault_error(response, _bounded(_fault(fault, reader)))
+    if not response.ok:
+        error = status_error(response, b"")
+        error.details["body"] = _bounded(reader.by_name(list(body), 1))
+        raise error
+    if operation.output is None:
+        return _bounded(reader.by_name(list(body), 1)) or None
+    result = _result(body, message, reader)
+    if headers := _headers(envelope, message, reader):
+        fields = result if isinstance(result, dict) else {TEXT_KEY: result}
+        result = {**fields, HEADERS_KEY: headers}
+    return _bounded(result)
+
+
+def _envelope(response: HttpResponse, data: bytes) -> Node:
+    if response.media_type == "multipart/related":
+        root = _from_multipart(response.headers["content-type"], data)
+    else:
+        root = xmltext.parse(data, response.charset)
+    if root.tag not in _ENVELOPES or root.find("{*}Body") is None:
+        raise NotXml("XML, but not a SOAP envelope")
+    return root
+
+
+def _from_multipart(content_type: str, data: bytes) -> Node:
+    """Read an MTOM reply, with each attachment put back in its place as base64."""
+    message = BytesParser().parsebytes(f"content-type: {content_type}\r\n\r\n".encode() + data)
+    parts = [part for part in message.walk() if not part.is_multipart()]
+    if not parts or message.defects:
+        raise NotXml("a broken multipart message")
+    by_id = {str(part.get("content-id", "")).strip("<> "): part for part in parts}
+    first = by_id.get(str(message.get_param("start")).strip("<> "), parts[0])
+    root = xmltext.parse(_payload(first.get_payload(decode=True)), first.get_content_charset())
+    budget = 2 * len(data)
+    for include in list(root.iterdescendants(_INCLUDE)):
+        part = by_id.get(unquote(include.get("href", "")).removeprefix("cid:"))
+        if part is None:
+            raise NotXml("a multipart message that lacks one of its attachments")
+        content = _payload(part.get_payload(decode=True))
+        if (budget := budget - len(content)) < 0:
+            raise NotXml("a multipart message that repeats its attachments too often")
+        parent = include.getparent()
+        parent.remove(include)
+        parent.text = base64.b64encode(content).decode()
+    return root
+
+
+def _payload(decoded: object) -> bytes:
+    return decoded if isinstance(decoded, bytes) else b""
+
+
+def _not_soap(response: HttpResponse, data: bytes, cause: NotXml) -> UpstreamError:
+    is_page = xmltext.is_html(data) or (response.media_type == "text/html" and bool(data.strip()))
+    what = f"The reply is not a SOAP message: it is {'an HTML page' if is_page else cause}."
+    plain = status_error(response, data)
+    details = {**plain.details, "content_type": response.media_type}
+    if response.ok:
+        hint = ", and whether a login page or a proxy is in the way" if is_page else ""
+        advice = f"The operator should check the upstream's address{hint}."
+        return UpstreamMalformed(f"{what} {advice}", details=details)
+    return UpstreamError(
+        f"{plain.message} {what}",
+        retryable=plain.retryable,
+        retry_after=plain.retry_after,
+        details=details,
+    )
+
+
+def _result(body: Node, message: Message, reader: Reader) -> Json:
+    # Elements that only exist to be referred to may come first.
+    nodes = [
+        node
+        for node in body
+        if not message.encoding_style or node.get(qualify(xmltext.ENCODING, "root")) != "0"
+    ]
+    if not nodes:
+        return None
+    if message.wrapper is None:
+        return reader.children(nodes, message.content, 0)
+    wrapper = nodes[0]
+    if not message.rpc:
+        if local_name(wrapper.tag) != local_name(message.wrapper):
+            return reader.by_name(nodes, 1)
+        return reader.value(wrapper, message.content)
+    accessors = [node for node in wrapper if node.tag != _RPC_RESULT]
+    # The name of an rpc's return value has no meaning, and servers choose their own.
+    match accessors, message.content.leaves:
+        case [only], [Element() as part]:
+            return {part.key: reader.value(only, part.shape, 1)}
+    return reader.children(accessors, message.content, 0)
+
+
+def _headers(envelope: Node, message: Message, reader: Reader) -> JsonObject:
+    declared = {local_name(each.tag): each for each in message.headers.values()}
+    return {
+        header.key: reader.value(node, header.shape, 2)
+        for node in envelope.iterfind("{*}Header/*")
+        if (header := declared.get(local_name(node.tag)))
+    }
+
+
+def _fault(node: Node, reader: Reader) -> JsonObject:
+    """Give either version's fault one shape, whichever envelope it came in."""
+    fields = {local_name(child.tag).lower(): child for child in node}
+    if "code" in fields:
+        values = list(fields["code"].iter("{*}Value")) or [fields["code"]]
+        codes = [prose(value).rpartition(":")[2] for value in values]
+    else:
+        codes = _codes(fields.get("faultcode"))
+    reason = fields.get("reason", fields.get("faultstring"))
+    if reason is not None and (texts := reason.findall("{*}Text")):
+        language = qualify(xmltext.XML, "lang")
+        reason = min(texts, key=lambda text: not text.get(language, "").lower().startswith("en"))
+    detail = reader.value(fields["detail"], None, 2) if "detail" in fields else None
+    return {
+        "code": codes[0],
+        "subcodes": codes[1:],
+        "reason": "" if reason is None else "".join(reason.itertext()).strip(),
+        "detail": None if isinstance(detail, str) and not detail.strip() else detail,
+    }
+
+
+def _codes(node: Node | None) -> list[str]:
+    """Split SOAP 1.1's `Client.Authentication` as 1.2 would; a service's own code stays whole."""
+    name = prose(node).rpartition(":")[2]
+    steps = name.split(".")
+    return steps if steps[0] in ("Client", "Server") else [name]
+
+
+def _fault_error(response: HttpResponse, fault: JsonObject) -> UpstreamError:
+    advice = _ADVICE.get(fault["code"], "`details.fault` says why.")
+    return UpstreamError(
+        f"The upstream answered with a SOAP fault. {advice}",
+        retryable=response.status in RETRYABLE_STATUSES,
+        retry_after=response.retry_after,
+        details={"status": response.status, "fault": fault},
+    )
+
+
+def _bounded(value: Json) -> Json:
+    """Lists add levels that the XML does not have, so the depth is checked again."""
+    try:
+        check_depth(value)
+    except TooDeep:
+        raise too_deep() from None
+    return value

@@ -1,0 +1,72 @@
+"""Simple values, between XML text and JSON."""
+
+import math
+import re
+from decimal import Decimal
+
+from crank.protocols.jsontext import Json, to_text
+from crank.protocols.soap.shapes import Kind, Scalar
+from crank.protocols.soap.xmltext import Node, resolve
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
+_FLOAT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class BadScalar(ValueError):
+    """A value does not fit its type. The text completes "it …", and never quotes the value."""
+
+
+def read_scalar(shape: Scalar, text: str, node: Node) -> Json:
+    """Convert a reply's text. One that does not fit its type stays text, so nothing is lost."""
+    if shape.kind is Kind.TEXT:
+        keeps_blanks = shape.builtin in ("string", "normalizedString", "anySimpleType")
+        return text if keeps_blanks else text.strip()
+    bare = text.strip()
+    match shape.kind:
+        case Kind.BOOLEAN:
+            return _BOOLEANS.get(bare.lower(), bare)
+        case Kind.INTEGER if _INTEGER.fullmatch(bare):
+            return int(bare)
+        case Kind.FLOAT if _FLOAT.fullmatch(bare) and math.isfinite(number := float(bare)):
+            return number
+        case Kind.BINARY:
+            return "".join(bare.split())
+        case Kind.QNAME if bare:
+            return resolve(node, bare)
+        case Kind.LIST if shape.item is not None:
+            return [read_scalar(shape.item, each, node) for each in bare.split()]
+    return bare
+
+
+def write_scalar(shape: Scalar, value: Json) -> str:
+    """Spell a value and check it against its type. Raises `BadScalar`.
+
+    Text is taken for any type, and a number for text: `${env.…}` and `${reply.…}` give either.
+    """
+    if shape.item is not None and isinstance(value, list):
+        items = [write_scalar(shape.item, each) for each in value]
+        if any(len(each.split()) != 1 for each in items):
+            raise BadScalar("has an item that is empty or holds a blank")
+        text = " ".join(items)
+    elif isinstance(value, float) and shape.kind in (Kind.DECIMAL, Kind.INTEGER):
+        text = format(Decimal(repr(value)), "f").removesuffix(".0")
+    else:
+        text = xml_text(value)
+    if shape.kind is Kind.BOOLEAN and shape.patterns and shape.check(text):
+        text = {"true": "1", "false": "0"}.get(text, text)
+    if rule := shape.check(text):
+        raise BadScalar(rule)
+    return text
+
+
+def xml_text(value: Json) -> str:
+    """Spell a string, a number or a boolean. Raises `BadScalar`."""
+    if value is None or isinstance(value, dict | list):
+        raise BadScalar("must be a string, a number or a boolean")
+    if not isinstance(value, str):
+        return to_text(value)
+    if odd := _NOT_XML.search(value):
+        raise BadScalar(f"holds the character U+{ord(odd[0]):04X}, which XML cannot carry")
+    return value

@@ -1,0 +1,147 @@
+"""Compiling a bundle's schemas with `xmlschema`, which keeps the facets that zeep drops."""
+
+from io import BytesIO
+from typing import Any
+
+import xmlschema
+from attrs import frozen
+from lxml import etree
+from xmlschema.locations import SCHEMAS_DIR
+
+from crank.protocols.soap.bundle import BUILT_IN, Bundle, Document, schemas_in
+from crank.protocols.soap.xmltext import (
+    ENCODING,
+    WSDL,
+    XML,
+    XSD,
+    XSD_DRAFTS,
+    Node,
+    local_name,
+    namespace_of,
+    qualify,
+    resolve,
+)
+
+ARRAY_TYPE = qualify(WSDL, "arrayType")
+_TYPE_REFERENCES = ("type", "base", "itemType", "memberTypes")
+_REFERENCES = (*_TYPE_REFERENCES, "ref", "substitutionGroup")
+# Imports are followed already, and identity constraints are the upstream's to check.
+_UNUSED = [qualify(XSD, name) for name in ("import", "include", "key", "keyref", "unique")]
+_INCLUSIONS = ("{*}include", "{*}redefine")
+
+
+class _NoLoader(xmlschema.SchemaLoader):
+    """Follows nothing: by default, `xmlschema` downloads any namespace that it recognises."""
+
+    def load_declared_schemas(self, schema: Any, other_sources: Any = None) -> None:
+        # Many descriptions refer to a namespace without importing it.
+        schema.imported_namespaces[:] = ["", *schema.namespaces.values()]
+
+    def load_namespace(self, namespace: str, build: bool = True) -> bool:
+        return namespace in self.maps.namespaces
+
+
+@frozen
+class Compiled:
+    """All the schemas of a description, built."""
+
+    maps: Any  # `xmlschema.XsdGlobals`
+    undefined: list[str]  # the types that are referred to, but that no schema defines
+
+
+def compile_schemas(bundle: Bundle) -> Compiled:
+    """Build the bundle's schemas leniently, since few published ones are strictly valid."""
+    referred: set[str] = set()
+    main = xmlschema.XMLSchema10(
+        BytesIO(f'<schema xmlns="{XSD}"/>'.encode()),
+        validation="skip",
+        loader_class=_NoLoader,
+        use_fallback=False,
+        allow="none",
+        build=False,
+    )
+    added: dict[tuple[Node, str], Any] = {}
+
+    def add(node: Node, namespace: str, document: Document | None) -> Any:
+        if (node, namespace) not in added:
+            text = BytesIO(etree.tostring(_normalised(node, namespace, referred)))
+            schema = type(main)(text, validation="skip", global_maps=main.maps, build=False)
+            added[node, namespace] = schema
+            for inclusion in node.iterchildren(*_INCLUSIONS):
+                reference = inclusion.get("schemaLocation")
+                if document is not None and reference in document.links:
+                    other = bundle.documents[document.links[reference]]
+                    included = add(other.root, other.root.get("targetNamespace", namespace), other)
+                    schema.includes[reference] = included
+                    if local_name(inclusion.tag) == "redefine":
+                        included.redefine = schema
+        return added[node, namespace]
+
+    for document in bundle.documents.values():
+        for node in schemas_in(document.root):
+            namespace = node.get("targetNamespace", "").strip()
+            # A schema with no namespace takes that of each schema that includes it.
+            if namespace not in BUILT_IN and (namespace or not _only_included(document, bundle)):
+                add(node, namespace, document)
+    for namespace in {ENCODING, *map(namespace_of, referred)}:
+        if file := BUILT_IN.get(namespace):
+            add(_standard_schema(file), namespace, None)
+    main.maps.build()
+    known = {*main.maps.types, *main.maps.elements, *main.maps.attributes}
+    known |= {*main.maps.groups, *main.maps.attribute_groups}
+    return Compiled(main.maps, sorted(referred - known))
+
+
+def _standard_schema(file: str) -> Node:
+    parser = etree.XMLParser(remove_comments=True, remove_pis=True, no_network=True)
+    return etree.fromstring((SCHEMAS_DIR / file).read_bytes(), parser)
+
+
+def _only_included(document: Document, bundle: Bundle) -> bool:
+    ways = {
+        local_name(node.tag)
+        for other in bundle.documents.values()
+        if document.location in other.links.values()
+        for node in other.root.iter("{*}import", *_INCLUSIONS)
+        if other.links.get(node.get("schemaLocation") or node.get("location")) == document.location
+    }
+    return bool(ways) and "import" not in ways
+
+
+def _normalised(schema: Node, target: str, referred: set[str]) -> Node:
+    """Copy a schema so that it stands alone, with every prefix that it uses on its root."""
+    prefixes = {XSD: "xs", XML: "xml"}
+    adopted = "" if schema.get("targetNamespace") else target
+
+    def respell(node: Node, written: str) -> str:
+        name = resolve(node, written)
+        namespace = namespace_of(name) or adopted
+        referred.add(qualify(namespace, local_name(name)))
+        if not namespace:
+            return name
+        return f"{prefixes.setdefault(namespace, f'crank{len(prefixes)}')}:{local_name(name)}"
+
+    def rebuild(node: Node, parent: Node) -> None:
+        tag = qualify(XSD, local_name(node.tag))
+        if tag == qualify(XSD, "documentation"):
+            etree.SubElement(parent, tag).text = " ".join(node.itertext())
+        elif namespace_of(node.tag) in (XSD, *XSD_DRAFTS) and tag not in _UNUSED:
+            twin = etree.SubElement(parent, tag, dict(node.attrib))
+            for key, value in node.items():
+                if key in _REFERENCES:
+                    twin.set(key, " ".join(respell(node, each) for each in value.split()))
+                elif key == ARRAY_TYPE:
+                    twin.set(key, resolve(node, value))
+            for child in node:
+                rebuild(child, twin)
+
+    draft = etree.Element("draft")
+    for child in schema:
+        rebuild(child, draft)
+    nsmap = {prefix: namespace for namespace, prefix in prefixes.items() if namespace != XML}
+    root = etree.Element(qualify(XSD, "schema"), nsmap=nsmap)
+    root.attrib.update({key: value for key, value in schema.items() if key.endswith("FormDefault")})
+    if target:
+        root.set("targetNamespace", target)
+    root.extend(list(draft))
+    return root
