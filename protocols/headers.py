@@ -39,8 +39,9 @@ def _render_header(name: str, template: Json, scope: Scope) -> str | None:
         return header_value(name, as_text(value))
     text = configured_value(as_text(value), path=("headers", name))
     if text and looks_secret(name):
-        # An upstream may echo a credential without its scheme.
-        scope.secrets.remember(text.split(None, 1)[-1])
+        # An upstream may echo a credential without its scheme, such as `Bearer`.
+        scheme, _, rest = text.partition(" ")
+        scope.secrets.remember(rest.strip() if rest and scheme.isalpha() else text)
     return text
 
 

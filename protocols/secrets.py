@@ -17,11 +17,17 @@ MIN_SCRUBBED_LENGTH = 6
 MAX_REMEMBERED = 64
 
 _SECRET_NAME = re.compile("auth|cookie|credential|key|pass|pwd|secret|signature|token", re.I)
+# Scrubbing these would take ordinary names and links out of replies.
+_INNOCENT_NAME = re.compile(
+    "author(?!i[sz])|key(?:word|cloak|space)|passenger"
+    "|(?:auth2?[_-]?|token[_-]?){1,2}(?:url|uri|endpoint)$",
+    re.I,
+)
 
 
 def looks_secret(name: str) -> bool:
     """Say whether a variable's, header's or parameter's name suggests a credential."""
-    return _SECRET_NAME.search(name) is not None
+    return bool(_SECRET_NAME.search(name) and _SECRET_NAME.search(_INNOCENT_NAME.sub("-", name)))
 
 
 class Secrets:

@@ -1,6 +1,7 @@
 """Turning an upstream's `auth` settings into grants."""
 
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl
 
 from crank.protocols.auth.grant import Grant, basic_token
 from crank.protocols.contract import AdapterContext
@@ -29,6 +30,11 @@ class Credentials:
 
             self._tokens = oauth.TokenSource(upstream.auth, upstream, context)
 
+    def check(self) -> None:
+        """Raise `ConfigError` if the token endpoint's URL cannot be used."""
+        if self._tokens:
+            self._tokens.client()
+
     async def current(self) -> Grant:
         """Return the grant to send now. Raises `ConfigError`, or an issuer's `UpstreamError`."""
         return await self._tokens.current() if self._tokens else self._configured()
@@ -51,6 +57,14 @@ class Credentials:
                 return Grant({"authorization": f"Basic {REDACTED}"})
             case _:
                 return Grant({"authorization": f"Bearer {REDACTED}"})
+
+    def withhold_from(self, url: str) -> str:
+        """Return an address on another origin without the key, if the upstream copied it there."""
+        if not self.masked().query:
+            return url
+        grant = self._configured()
+        present = parse_qsl(url.partition("?")[2])
+        return grant.remove_from_url(url) if grant.query.items() & present else url
 
     async def aclose(self) -> None:
         """Release the connection to the issuer, if there is one."""

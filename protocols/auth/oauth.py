@@ -47,6 +47,13 @@ class TokenSource:
         self._renew_at = 0.0
         self._refresh: _Refresh | None = None
 
+    def client(self) -> HttpClient:
+        """Return the client of the token endpoint. Raises `ConfigError`."""
+        if self._client is None:
+            url = render_text(self._auth.token_url, Scope(self._context.secrets))
+            self._client = HttpClient(self._issuer, self._context, url, key=("auth", "token_url"))
+        return self._client
+
     async def current(self) -> Grant:
         """Return the token. A caller that is cancelled leaves the request running for others."""
         if self._grant and trio.current_time() < self._renew_at:
@@ -111,14 +118,15 @@ class TokenSource:
             headers["authorization"] = f"Basic {secrets.remember(token)}"
         else:
             form |= {"client_id": client_id, "client_secret": secret}
-        if self._client is None:
-            url = render_text(auth.token_url, scope)
-            self._client = HttpClient(self._issuer, self._context, url, key=("auth", "token_url"))
-        request = HttpRequest("POST", self._client.url, headers, urlencode(form).encode())
-        async with self._client.open(request) as response:
+        client = self.client()
+        request = HttpRequest("POST", client.url, headers, urlencode(form).encode())
+        async with client.open(request) as response:
             body = await response.read()
         if not response.ok:
-            raise status_error(response, body)
+            error = status_error(response, body)
+            advice = "Try again later." if error.retryable else "The operator should check `auth`."
+            error.message = f"It answered {response.status}. {advice}"
+            raise error
         return parse_json(response, body)
 
 

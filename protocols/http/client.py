@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from urllib.parse import urljoin
 
 import httpcore
+import trio
 from attrs import evolve, field, frozen
 
 from crank.protocols.auth import Credentials, Grant
@@ -82,7 +83,8 @@ class HttpClient:
         self._max_bytes = upstream.max_reply_bytes
 
     async def prepare(self) -> None:
-        """Load the certificates that the settings name, to find a `ConfigError` early."""
+        """Check the settings that are otherwise read on first use. Raises `ConfigError`."""
+        self.credentials.check()
         await self._connections.check_tls()
 
     async def aclose(self) -> None:
@@ -114,6 +116,8 @@ class HttpClient:
             # Once away, for good: another host must not aim requests that bear the credential.
             trusted = trusted and origin == self.origin
             grant = await self.credentials.current() if trusted else None
+            if not trusted:
+                target = self.credentials.withhold_from(target)
             outgoing = _outgoing(request, origin, target, grant)
             pooled = trusted and not stream
             connection, answer = await self._send(outgoing, origin, pooled, stream)
@@ -136,7 +140,8 @@ class HttpClient:
                 if pooled and connection.reusable:
                     self._connections.keep(connection)
                 else:
-                    await connection.abandon()
+                    with trio.move_on_after(1, shield=True):
+                        await connection.abandon()
 
     def _locate(self, url: str) -> tuple[Origin, str]:
         if url.startswith(self._prefix) and _ESCAPED.fullmatch(url):

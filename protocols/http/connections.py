@@ -83,7 +83,7 @@ class Connection:
         self.close()
         if self._unread is not None:
             # httpcore's nested generators can only be ended from inside, by a read that fails.
-            with trio.CancelScope(shield=True), suppress(*HTTP_FAILURES):
+            with suppress(*HTTP_FAILURES):
                 async for _ in self._unread:
                     pass
 

@@ -1,5 +1,6 @@
 """What a reply's body says: its text, its JSON, or the error that it reports."""
 
+import re
 from codecs import BOM_UTF8
 from http import HTTPStatus
 
@@ -15,6 +16,7 @@ MAX_ERROR_TEXT = 2000
 ERROR_BODY_TIMEOUT = 2.0
 RETRYABLE_STATUSES = frozenset({408, 429, 502, 503, 504})
 
+_JSON_START = re.compile(r'\{|\[\s*[\[{"]')
 _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
 _ADVICE = {
     401: "It refused Crank's credential: the operator should check the upstream's `auth`.",
@@ -107,7 +109,7 @@ def _error_body(response: HttpResponse, body: bytes) -> JsonObject:
         text = decode_text(body, response.charset).strip()
     except ValueError:
         return {"body_omitted": "not text"}
-    if text.startswith(("{", "[{", '["')):
+    if _JSON_START.match(text):
         return {"body_omitted": "invalid JSON"}
     if len(text) <= MAX_ERROR_TEXT:
         return {"body": text}

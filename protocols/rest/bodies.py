@@ -67,6 +67,7 @@ def encode_body(request: RestRequest, scope: Scope, content_type: str | None) ->
 
 
 def _text(template: Json, scope: Scope, content_type: str) -> Body | None:
+    value: Json
     if isinstance(template, str) and sole_placeholder(template) is None:
         media_type = content_type.partition(";")[0].strip().lower()
         value = render_text(template, scope, lambda value, _: _escape_for(media_type, value))

@@ -140,7 +140,7 @@ class Jobs:
                 "The operator should check the upstream."
             ) from None
         if not self._is_home(url):
-            return url
+            return self._client.credentials.withhold_from(url)
         address, _, query = self._client.credentials.masked().remove_from_url(url).partition("?")
         query = "&".join(pair for pair in query.split("&") if pair not in self._base_pairs)
         if address.startswith(f"{self._builder.base}/"):

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from crank.protocols.contract import Call
-from crank.protocols.errors import InvalidArguments
+from crank.protocols.errors import InvalidArguments, PolicyDenied
 from crank.protocols.headers import header_value, is_operators, merge_headers
 from crank.protocols.http.client import HttpClient, HttpRequest
 from crank.protocols.rest.bodies import encode_body
@@ -16,7 +16,15 @@ from crank.protocols.rest.styles import (
     spell_fields,
     spell_inline,
 )
-from crank.protocols.templates import ABSENT, as_text, render, required, sole_placeholder
+from crank.protocols.settings import templates_in
+from crank.protocols.templates import (
+    ABSENT,
+    as_text,
+    placeholders,
+    render,
+    required,
+    sole_placeholder,
+)
 
 JSON_FIRST = {"accept": "application/json, */*;q=0.8"}
 
@@ -53,6 +61,8 @@ class RequestBuilder:
         sole = sole_placeholder(request.path)
         if sole is not None and sole.source in ("reply", "status"):
             url = self._client.resolve(as_text(required(sole, scope)), f"{self.base}/")
+            if not url.startswith(f"{self._client.origin}/"):
+                _refuse_secrets(request)
             address, _, query = url.partition("?")
         else:
             path, query = path_template(request.path).expand(scope, request.styles)
@@ -82,6 +92,16 @@ class RequestBuilder:
             if cookies := "; ".join(filter(None, [headers.get("cookie"), join_pairs(named, "; ")])):
                 headers["cookie"] = cookies
         return headers
+
+
+def _refuse_secrets(request: RestRequest) -> None:
+    """The client withholds headers from another origin, but it cannot judge a query or a body."""
+    for _, template, _ in templates_in([request.query, request.body, request.files]):
+        if any(each.is_operators for each in placeholders(template)):
+            raise PolicyDenied(
+                "The upstream pointed to another origin, and this request holds a value from "
+                "`${env}` or `${file}`, so it was not sent. The operator should move it to `auth`."
+            )
 
 
 def _join_queries(first: str, second: str) -> str:
