@@ -63,16 +63,18 @@ async def _emit(payload: JsonObject) -> None:
 async def _until_signal(work: Callable[[], Awaitable[int]]) -> int | None:
     """Return the work's result, or None if Ctrl-C or SIGTERM came first."""
     result = None
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with trio.open_nursery() as nursery:
+    async with trio.open_nursery() as nursery:
 
-            async def watch() -> None:
+        async def watch(task_status: trio.TaskStatus[None]) -> None:
+            # Only the first signal is caught, so that a second one has its usual effect.
+            with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                task_status.started()
                 await anext(signals)
-                nursery.cancel_scope.cancel()
-
-            nursery.start_soon(watch)
-            result = await work()
             nursery.cancel_scope.cancel()
+
+        await nursery.start(watch)
+        result = await work()
+        nursery.cancel_scope.cancel()
     return result
 
 

@@ -8,6 +8,7 @@ from crank.cli.remote import call_gateway, mcp_endpoint
 from crank.errors import ToolError, UnknownTool
 from crank.runtime.requests import ToolRequest
 from fixtures.rest import serve_rest
+from tests.gateway import CRANK, serve, write_workspace
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,38 @@ async def test_an_unreachable_gateway_is_named_without_its_secrets():
             await call_gateway(url, ToolRequest("get"), "")
     assert raised.value.code == "upstream_unreachable"
     assert "hunter2" not in raised.value.message
+
+
+async def test_a_real_gateway_gives_what_the_runtime_does(tmp_path):
+    region = {"type": "string", "x-mcp-header": "Region"}
+    order = {
+        "upstream": "shop",
+        "input": {"type": "object", "properties": {"region": region}},
+        "request": {"path": "/orders/${args.region}"},
+    }
+    async with serve_rest() as server:
+        workspace = {
+            "upstreams": {"shop": {"protocol": "rest", "url": server.url}},
+            "operations": {"get_order": order},
+            "toolsets": {"support": {"tools": [{"operation": "get_order", "as": "order"}]}},
+        }
+        async with serve(write_workspace(tmp_path, workspace)) as gateway:
+
+            async def crank_call(*args):
+                command = [*CRANK, "call", "--url", gateway.url, *args]
+                done = await trio.run_process(command, capture_stdout=True, check=False)
+                return done.returncode, json.loads(done.stdout)
+
+            arguments = {"region": "Zürich"}
+            payload = await gateway.runtime.call("get_order", arguments)
+            called = await crank_call("order", "--toolset=support", "--args", json.dumps(arguments))
+            assert called == (0, payload)
+
+            with pytest.raises(ToolError) as direct:
+                await gateway.runtime.call("get_order", {"x": 1})
+            failed = await crank_call("get_order", "--args", '{"x": 1}')
+            assert failed == (1, {"error": direct.value.to_json()})
+
+            for request in (ToolRequest("order"), ToolRequest("order", toolset="absent")):
+                with pytest.raises(UnknownTool):
+                    await call_gateway(gateway.mcp_url, request, "")

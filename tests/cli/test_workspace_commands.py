@@ -202,6 +202,13 @@ def test_a_dry_run_sends_nothing_and_masks_the_credential(shop, upstream):
     assert "GET /orders/dry" not in httpx.get(f"{upstream}/stats").json()["requests"]
 
 
+def test_a_rest_call_imports_no_other_protocols_libraries(shop):
+    command = [sys.executable, "-X", "importtime", "-m", "crank", "call", "refused"]
+    imported = set(subprocess.run(command, capture_output=True, text=True).stderr.split())
+    assert "crank.runtime.core" in imported
+    assert not imported & {"zeep", "grpclib", "graphql", "quart", "hypercorn", "rich"}
+
+
 def test_a_session_is_followed_until_it_is_drained(shop):
     result = crank("call", "feed_start", "--toolset", "support")
     start, *polls = lines(result.stdout)
