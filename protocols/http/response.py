@@ -29,7 +29,7 @@ class HttpResponse:
         self.status = status
         self.ok = 200 <= status < 300
         self.headers = headers  # by lower-case name; repeated ones are joined by commas
-        self.url = url  # after redirects, without the grant's parameters
+        self.url = url  # after redirects
         self.media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         self._receive = receive
         self._max_bytes = max_bytes

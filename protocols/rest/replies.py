@@ -13,6 +13,8 @@ from crank.protocols.rest.streams import STREAM_TYPES, open_stream
 
 # How far ahead of the caller's deadline an endless stream is given up, to say why.
 DEADLINE_MARGIN = 0.25
+# Checking the depth of a larger reply would hold up every other call.
+PARSED_IN_THREAD = 512 * 1024
 
 _USE_A_WINDOW = "The operator should give this operation `execution: {mode: window}`."
 _TEXT_SUFFIXES = ("xml", "yaml", "/toml", "/csv", "script", "/graphql", "/sql", "-urlencoded")
@@ -27,6 +29,8 @@ async def read_reply(response: HttpResponse, max_bytes: int) -> Reply:
     body = await response.read()
     if not body:
         return Reply(None)
+    if is_json(media_type) and len(body) > PARSED_IN_THREAD:
+        return Reply(await trio.to_thread.run_sync(parse_json, response, body))
     if is_json(media_type):
         return Reply(None if body.isspace() else parse_json(response, body))
     try:

@@ -22,7 +22,7 @@ def percent_encode(text: str) -> str:
 
 
 def spell_inline(name: str, value: Json, style: Style, escape: Escape) -> str:
-    """Spell a value for a path or a header. A style that needs a query counts as `simple`."""
+    """Spell a value for a path or a header. `form` and `deepObject` count as `simple`."""
     if style.style == "json":
         return escape(to_text(value))
     explode = bool(style.explode)
@@ -35,7 +35,8 @@ def spell_inline(name: str, value: Json, style: Style, escape: Escape) -> str:
         words = _words(value, escape)
     if style.style == "label":
         return "." + ("." if explode else ",").join(words)
-    return ",".join(words)
+    delimiter = escape(_DELIMITERS[style.style]) if style.style in _DELIMITERS else ","
+    return delimiter.join(words)
 
 
 def spell_pairs(name: str, value: Json, style: Style, escape: Escape) -> list[Pair]:
