@@ -1,0 +1,20 @@
+"""Wall time that advances with trio's clock, so that stored deadlines work on a virtual one."""
+
+import time
+
+import trio
+
+
+class Clock:
+    """Converts between seconds since the epoch, which are stored, and trio's deadlines."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - trio.current_time()
+
+    def now(self) -> float:
+        """Return seconds since the epoch."""
+        return trio.current_time() + self._offset
+
+    def deadline(self, moment: float) -> float:
+        """Return a trio deadline by which `now` has reached the moment."""
+        return moment - self._offset + 1e-5  # more than the rounding of an epoch time
