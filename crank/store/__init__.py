@@ -1,0 +1,1 @@
+"""Run-time state in SQL: sessions, jobs, cut results, usage, and who holds what."""

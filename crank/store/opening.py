@@ -1,0 +1,98 @@
+"""Opening the store that a URL names."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+from sqlalchemy import Table, delete, select
+
+from crank.store.backend import Backend
+from crank.store.database import Database, StoreUnavailable
+from crank.store.mcp_sessions import McpSessions
+from crank.store.migrations import migrate
+from crank.store.nodes import Nodes
+from crank.store.records import JobRecords, SessionRecords
+from crank.store.results import CutResults
+from crank.store.schema import cut_results, mcp_sessions, nodes
+from crank.store.sqlite import SqliteBackend
+from crank.store.usage import Usage
+
+IN_MEMORY = ("memory", ":memory:", "sqlite://", "sqlite:///:memory:")
+
+
+class Store:
+    """Every table's interface. Each method may raise `StoreUnavailable`."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.sessions = SessionRecords(database)
+        self.jobs = JobRecords(database)
+        self.results = CutResults(database)
+        self.usage = Usage(database)
+        self.mcp_sessions = McpSessions(database)
+        self.nodes = Nodes(database)
+
+    async def ping(self) -> None:
+        """Return if the store can be read."""
+        await self.database.read(lambda it: it.scalar(select(nodes.c.id).limit(1)))
+
+    async def sweep(self, now: float) -> None:
+        """Delete or expire whatever has outlived its retention."""
+        await self.sessions.sweep(now)
+        await self.jobs.sweep(now)
+        await self._delete_expired(cut_results, now)
+        await self._delete_expired(mcp_sessions, now)
+
+    async def _delete_expired(self, table: Table, now: float) -> None:
+        due = table.c.expires_at <= now
+        if await self.database.read(lambda it: it.scalar(select(table.c.id).where(due).limit(1))):
+            await self.database.write(lambda it: it.execute(delete(table).where(due)))
+
+
+@asynccontextmanager
+async def open_store(url: str, max_bytes: int) -> AsyncIterator[Store]:
+    """Open and migrate a store: `memory`, `sqlite:///PATH` or a plain path."""
+    if url in IN_MEMORY:
+        backend = _prepare(url, max_bytes)
+    else:
+        backend = await trio.to_thread.run_sync(_prepare, url, max_bytes)
+    database = Database(backend)
+    try:
+        async with trio.open_nursery() as nursery:
+            # Shielded, so that a cancelled host can still store its last changes.
+            writer = trio.CancelScope(shield=True)
+            nursery.start_soon(_serve_writes, database, writer)
+            try:
+                yield Store(database)
+            finally:
+                writer.cancel()
+    finally:
+        await database.aclose()
+
+
+async def _serve_writes(database: Database, scope: trio.CancelScope) -> None:
+    with scope:
+        await database.serve_writes()
+
+
+def _prepare(url: str, max_bytes: int) -> Backend:
+    try:
+        backend = _backend(url, max_bytes)
+    except OSError as error:
+        raise StoreUnavailable(f"{error.filename}: {error.strerror}") from None
+    try:
+        migrate(backend)
+    except StoreUnavailable:
+        backend.engine.dispose()
+        raise
+    return backend
+
+
+def _backend(url: str, max_bytes: int) -> Backend:
+    if url in IN_MEMORY:
+        return SqliteBackend(None, max_bytes)
+    path = url.removeprefix("sqlite:///")
+    if "://" in path:
+        raise StoreUnavailable("its URL must be `sqlite:///PATH` or `memory`")
+    return SqliteBackend(Path(path).absolute(), max_bytes)

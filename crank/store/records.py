@@ -1,0 +1,364 @@
+"""The rows of sessions and jobs, with their items, results, recovery data and history."""
+
+import logging
+from collections.abc import Callable, Collection
+from enum import StrEnum
+from functools import partial
+from typing import Any, ClassVar, Generic
+
+import attrs
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Table,
+    bindparam,
+    delete,
+    func,
+    insert,
+    or_,
+    select,
+    tuple_,
+    update,
+)
+
+from crank.actors.actor import Change, Fenced, RecordT
+from crank.actors.lifecycle import (
+    JOB_TRANSITIONS,
+    SESSION_TRANSITIONS,
+    JobStatus,
+    StreamStatus,
+    TransitionTable,
+)
+from crank.actors.records import AsyncJobHandle, StreamSession
+from crank.protocols.jsontext import Json
+from crank.store import schema
+from crank.store.database import Database
+
+logger = logging.getLogger("crank.lifecycle")
+
+LIVE = ("created", "running")
+MAX_PAGE = 1000
+SWEEP_BATCH = 500
+
+_PLANS, _TOKENS = schema.recovery_plans, schema.recovery_tokens
+_ITEMS, _RESULTS = schema.session_items, schema.job_results
+
+_ADD_TRANSITION = insert(schema.transitions)
+_ADD_ITEMS = insert(_ITEMS)
+_DROP_ITEMS = delete(_ITEMS).where(
+    _ITEMS.c.handle == bindparam("id"), _ITEMS.c.last <= bindparam("evicted")
+)
+_SET_TOKEN = update(_TOKENS).where(_TOKENS.c.handle == bindparam("id"))
+
+
+@attrs.frozen
+class Transition:
+    """One change of state, as history keeps it."""
+
+    handle: str
+    source: str
+    target: str
+    reason: str
+    at: float
+
+
+@attrs.frozen
+class Recovery:
+    """What a successor needs. Both are null once the work has ended."""
+
+    plan: Json = attrs.field(default=None, repr=False)
+    token: Json = attrs.field(default=None, repr=False)
+
+
+class BadPageCursor(ValueError):
+    """The cursor is not one that `list` gave."""
+
+
+class Records(Generic[RecordT]):
+    """One of the two tables. It is also the journal of that table's actors."""
+
+    table: ClassVar[Table]
+    lifecycle: ClassVar[TransitionTable[Any]]
+    status_type: ClassVar[type[StrEnum]]
+    record_type: type[RecordT]
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.observers: list[Callable[[Transition], None]] = []
+        column = self.table.c
+        self._create = (
+            database.backend.insert(self.table).on_conflict_do_nothing().returning(column.id)
+        )
+        self._get = select(self.table).where(column.id == bindparam("id"))
+        self._compare_and_set = update(self.table).where(
+            column.id == bindparam("was_id"),
+            column.version == bindparam("was_version"),
+            column.status == bindparam("was_status"),
+        )
+
+    async def create(self, record: RecordT, plan: Json) -> RecordT:
+        """Store a new record and return it, or return the one that has its idempotency key."""
+        row = self._columns(record)
+
+        def create(connection: Connection) -> RecordT:
+            if connection.execute(self._create, row).first() is None:
+                return self._twin(connection, record)
+            connection.execute(insert(_PLANS), {"handle": record.id, "plan": plan})
+            connection.execute(insert(_TOKENS), {"handle": record.id, "token": None})
+            return record
+
+        return await self._database.write(create)
+
+    async def get(self, handle: str) -> RecordT | None:
+        """Return a record as last committed."""
+        row = await self._database.read(lambda it: it.execute(self._get, {"id": handle}).first())
+        return None if row is None else self._record(row)
+
+    async def write(self, change: Change[RecordT]) -> None:
+        """Commit a change if the row is as its author last saw it, and the table allows it.
+
+        Raises `ForbiddenTransition`, `Fenced` or `StoreUnavailable`, leaving the row as it was.
+        """
+        before, after = change.before, change.after
+        if before.status != after.status:
+            self.lifecycle.check(before.status, after.status)
+        values = self._columns(after)
+        del values["id"]
+        values |= {
+            "was_id": before.id,
+            "was_version": before.version,
+            "was_status": before.status.value,
+        }
+        transition = None
+        if before.status != after.status:
+            transition = Transition(
+                after.id,
+                before.status.value,
+                after.status.value,
+                str(change.reason),
+                after.updated_at,
+            )
+
+        def write(connection: Connection) -> None:
+            if connection.execute(self._compare_and_set, values).rowcount != 1:
+                raise Fenced(before.id)
+            self._write_contents(connection, change)
+            if transition:
+                connection.execute(_ADD_TRANSITION, attrs.asdict(transition))
+            if before.is_live and not after.is_live:
+                _erase(connection, [after.id], _PLANS, _TOKENS)
+            elif change.token is not None:
+                connection.execute(_SET_TOKEN, {"id": after.id, "token": change.token})
+
+        await self._database.write(write)
+        if transition:
+            self._announce(transition)
+
+    async def recovery(self, handle: str) -> Recovery:
+        """Return what was kept for carrying on."""
+        both = _PLANS.join(_TOKENS, _PLANS.c.handle == _TOKENS.c.handle)
+        query = (
+            select(_PLANS.c.plan, _TOKENS.c.token)
+            .select_from(both)
+            .where(_PLANS.c.handle == handle)
+        )
+        row = await self._database.read(lambda it: it.execute(query).first())
+        return Recovery(*row or ())
+
+    async def page(
+        self,
+        *,
+        caller: str | None = None,
+        operations: Collection[str] | None = None,
+        statuses: Collection[str] | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> tuple[list[RecordT], str | None]:
+        """List records, newest first, with the cursor of the next page if there is one."""
+        column = self.table.c
+        limit = min(limit, MAX_PAGE)
+        query = select(self.table).order_by(column.created_at.desc(), column.id.desc())
+        if caller is not None:
+            query = query.where(column.caller == caller)
+        if operations is not None:
+            query = query.where(column.operation.in_(operations))
+        if statuses is not None:
+            query = query.where(column.status.in_([str(status) for status in statuses]))
+        if cursor is not None:
+            query = query.where(tuple_(column.created_at, column.id) < _position(cursor))
+        rows = await self._database.read(lambda it: it.execute(query.limit(limit + 1)).all())
+        records = [self._record(row) for row in rows[:limit]]
+        more = len(rows) > limit
+        return records, f"{records[-1].created_at!r}:{records[-1].id}" if more else None
+
+    async def counts(self) -> dict[str, int]:
+        """Count the records of each status."""
+        query = select(self.table.c.status, func.count()).group_by(self.table.c.status)
+        rows = await self._database.read(lambda it: it.execute(query).all())
+        return {row[0]: row[1] for row in rows}
+
+    async def history(self, handle: str) -> list[Transition]:
+        """Return a record's changes of state, oldest first."""
+        history = schema.transitions
+        columns = (history.c[field.name] for field in attrs.fields(Transition))
+        query = select(*columns).where(history.c.handle == handle).order_by(history.c.id)
+        rows = await self._database.read(lambda it: it.execute(query).all())
+        return [Transition(*row) for row in rows]
+
+    async def live_except_of(self, owners: Collection[str]) -> list[RecordT]:
+        """Return the live records that none of these holds."""
+        column = self.table.c
+        query = select(self.table).where(
+            column.status.in_(LIVE), or_(column.owner.is_(None), column.owner.not_in(owners))
+        )
+        rows = await self._database.read(lambda it: it.execute(query).all())
+        return [self._record(row) for row in rows]
+
+    async def sweep(self, now: float) -> None:
+        """Move on every finished record whose retention is over."""
+        column = self.table.c
+        finished = [status.value for status in self.status_type if status not in LIVE]
+        due = column.status.in_(finished) & (column.expires_at <= now)
+        query = select(column.id).where(due).limit(SWEEP_BATCH)
+        while handles := await self._database.read(lambda it: it.scalars(query).all()):
+            retire = partial(self._retire, due=due & column.id.in_(handles), now=now)
+            for transition in await self._database.write(retire):
+                self._announce(transition)
+
+    def _announce(self, transition: Transition) -> None:
+        facts = attrs.asdict(transition)
+        logger.info("%(handle)s: %(source)s → %(target)s (%(reason)s)", facts)
+        for observer in self.observers:
+            observer(transition)
+
+    def _columns(self, record: RecordT) -> dict[str, Any]:
+        return attrs.asdict(record, recurse=False) | {"status": record.status.value}
+
+    def _record(self, row: Row[Any]) -> RecordT:
+        fields: dict[str, Any] = row._asdict() | {"status": self.status_type(row.status)}
+        return self.record_type(**fields)
+
+    def _twin(self, connection: Connection, record: RecordT) -> RecordT:
+        """Return the row that a new record clashed with."""
+        raise Fenced(record.id)
+
+    def _write_contents(self, connection: Connection, change: Change[RecordT]) -> None:
+        raise NotImplementedError
+
+    def _retire(
+        self, connection: Connection, due: ColumnElement[bool], now: float
+    ) -> list[Transition]:
+        raise NotImplementedError
+
+
+class SessionRecords(Records[StreamSession]):
+    """`stream_sessions`, and the items that each has buffered."""
+
+    table = schema.stream_sessions
+    lifecycle = SESSION_TRANSITIONS
+    status_type = StreamStatus
+    record_type = StreamSession
+
+    async def items(self, record: StreamSession) -> list[bytes]:
+        """Return the items in a record's buffer. Raises `Fenced` if they have moved on."""
+        start = record.evicted
+        query = (
+            select(_ITEMS.c["items"])
+            .where(_ITEMS.c.handle == record.id, _ITEMS.c.last.between(start + 1, record.newest))
+            .order_by(_ITEMS.c.last)
+        )
+
+        def read(connection: Connection) -> list[bytes]:
+            return [item for run in connection.scalars(query) for item in run.split(b"\n")]
+
+        items = await self._database.read(read)
+        surplus = len(items) - (record.newest - start)
+        if surplus < 0:
+            raise Fenced(record.id)
+        return items[surplus:]
+
+    def _write_contents(self, connection: Connection, change: Change[StreamSession]) -> None:
+        before, after = change.before, change.after
+        if after.evicted > before.evicted:
+            connection.execute(_DROP_ITEMS, {"id": after.id, "evicted": after.evicted})
+        if change.items:
+            run = b"\n".join(change.items)
+            connection.execute(_ADD_ITEMS, {"handle": after.id, "last": after.newest, "items": run})
+
+    def _retire(
+        self, connection: Connection, due: ColumnElement[bool], now: float
+    ) -> list[Transition]:
+        column = self.table.c
+        rows = connection.execute(delete(self.table).where(due).returning(column.id, column.status))
+        gone = [Transition(id, status, "deleted", "retention", now) for id, status in rows]
+        _erase(connection, [each.handle for each in gone], _ITEMS, schema.transitions)
+        return gone
+
+
+class JobRecords(Records[AsyncJobHandle]):
+    """`async_jobs`, and their results."""
+
+    table = schema.async_jobs
+    lifecycle = JOB_TRANSITIONS
+    status_type = JobStatus
+    record_type = AsyncJobHandle
+
+    async def result(self, handle: str) -> bytes | None:
+        """Return a completed job's result, until it expires."""
+        query = select(_RESULTS.c.result).where(_RESULTS.c.handle == handle)
+        result: bytes | None = await self._database.read(lambda it: it.scalar(query))
+        return result
+
+    def _twin(self, connection: Connection, record: AsyncJobHandle) -> AsyncJobHandle:
+        query = select(self.table).filter_by(
+            caller=record.caller, operation=record.operation, idempotency_key=record.idempotency_key
+        )
+        return self._record(connection.execute(query).one())
+
+    def _write_contents(self, connection: Connection, change: Change[AsyncJobHandle]) -> None:
+        if change.result is not None:
+            connection.execute(
+                insert(_RESULTS), {"handle": change.after.id, "result": change.result}
+            )
+
+    def _retire(
+        self, connection: Connection, due: ColumnElement[bool], now: float
+    ) -> list[Transition]:
+        column = self.table.c
+        old = delete(self.table).where(due, column.status == "expired").returning(column.id)
+        _erase(connection, connection.scalars(old).all(), schema.transitions)
+        rows = connection.execute(select(column.id, column.status).where(due).with_for_update())
+        expired = [Transition(id, status, "expired", "retention", now) for id, status in rows]
+        if expired:
+            handles = [each.handle for each in expired]
+            connection.execute(
+                update(self.table)
+                .where(column.id.in_(handles))
+                .values(
+                    status="expired",
+                    version=column.version + 1,
+                    updated_at=now,
+                    expires_at=column.expires_at + column.retention,
+                    progress=None,
+                    error=None,
+                )
+            )
+            connection.execute(_ADD_TRANSITION, [attrs.asdict(each) for each in expired])
+            _erase(connection, handles, _RESULTS)
+        return expired
+
+
+def _erase(connection: Connection, handles: Collection[str], *tables: Table) -> None:
+    for table in tables:
+        connection.execute(delete(table).where(table.c.handle.in_(handles)))
+
+
+def _position(cursor: str) -> tuple[float, str]:
+    created_at, _, handle = cursor.partition(":")
+    try:
+        if handle.isidentifier():
+            return float(created_at), handle
+    except ValueError:
+        pass
+    raise BadPageCursor("the cursor is not one that a list gave")

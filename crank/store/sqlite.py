@@ -1,0 +1,86 @@
+"""The store on SQLite, in a file or in memory."""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Double, Table, create_engine, literal_column
+from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.pool import QueuePool, StaticPool
+
+from crank.store.backend import Backend
+
+LOCK_WAIT = 5.0
+_PAGE_BYTES = 4096
+_WAL_BYTES = 32 * 1024 * 1024
+
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: f"another process has kept it locked for {LOCK_WAIT:g} seconds",
+    sqlite3.SQLITE_FULL: "its disk is full, or it has reached `limits.store_bytes`",
+    sqlite3.SQLITE_IOERR: "its disk is full or failing",
+    sqlite3.SQLITE_READONLY: "it is read-only",
+}
+
+
+class SqliteBackend(Backend):
+    """A file that processes on one machine can share, or with no path a private database."""
+
+    now = literal_column("((julianday('now') - 2440587.5) * 86400.0)", Double)
+
+    def __init__(self, path: Path | None, max_bytes: int) -> None:
+        self._path = path
+        self._max_bytes = max_bytes
+        self.shared = path is not None
+        if path is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():  # closing a descriptor would drop this process's locks on it
+                path.touch(mode=0o600)
+        self.engine = create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=QueuePool if path else StaticPool,
+            hide_parameters=True,
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _use_write_ahead_log(connection)
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+                f"PRAGMA journal_size_limit = {_WAL_BYTES};"
+                f"PRAGMA max_page_count = {self._max_bytes // _PAGE_BYTES};"
+            )
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def insert(self, table: Table) -> Any:
+        return insert(table)
+
+    def begin_write(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def explain(self, error: Exception) -> str:
+        return _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, str(error))
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait for the lock that this needs, so processes that start together retry.
+    give_up_at = time.monotonic() + LOCK_WAIT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if (
+                error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
+                or time.monotonic() > give_up_at
+            ):
+                raise
+            time.sleep(0.01)
+        else:
+            return

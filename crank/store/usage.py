@@ -1,0 +1,82 @@
+"""A record of every call, gathered in memory and written in bulk."""
+
+import logging
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, delete, func, select
+
+from crank.store.database import Database, StoreUnavailable
+from crank.store.schema import usage_records
+
+logger = logging.getLogger("crank.store")
+
+MAX_UNWRITTEN = 100_000
+MAX_ROWS = 2_000_000
+_PRUNE_BATCH = 50_000
+
+
+class UsageRecord(NamedTuple):
+    """One call. `outcome` is `ok`, `abandoned` or an error's code."""
+
+    at: float
+    tool: str
+    mode: str
+    caller: str
+    duration: float
+    items: int
+    bytes: int
+    outcome: str
+
+
+class Usage:
+    """Takes records without waiting. `flush` writes them."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unwritten: list[UsageRecord] = []
+        self._dropped = 0
+
+    def add(self, record: UsageRecord) -> None:
+        """Note a call."""
+        if len(self._unwritten) < MAX_UNWRITTEN:
+            self._unwritten.append(record)
+        else:
+            self._dropped += 1
+
+    async def flush(self) -> None:
+        """Write what has gathered. If the store is unavailable, it is kept for next time."""
+        rows, self._unwritten = self._unwritten, []
+        if not rows:
+            return
+        try:
+            await self._database.write(
+                lambda it: self._database.insert_many(it, usage_records, rows)
+            )
+        except StoreUnavailable:
+            rows += self._unwritten
+            self._unwritten = rows[:MAX_UNWRITTEN]
+            self._dropped += len(rows) - len(self._unwritten)
+            raise
+        if self._dropped:
+            logger.warning("%d usage records were dropped while the store was away", self._dropped)
+            self._dropped = 0
+
+    async def recent(self, limit: int = 100) -> list[UsageRecord]:
+        """Return the latest records, newest first."""
+        await self.flush()
+        query = select(usage_records).order_by(usage_records.c.id.desc()).limit(limit)
+        rows = await self._database.read(lambda it: it.execute(query).all())
+        return [UsageRecord(*row[1:]) for row in rows]
+
+    async def prune(self, before: float) -> None:
+        """Delete the records older than a time, and the oldest of too many."""
+        column = usage_records.c
+        excess = select(func.max(column.id) - MAX_ROWS).scalar_subquery()
+        await self._delete(column.at < before)
+        await self._delete(column.id <= excess)
+
+    async def _delete(self, unwanted: ColumnElement[bool]) -> None:
+        batch = select(usage_records.c.id).where(unwanted).limit(_PRUNE_BATCH)
+        statement = delete(usage_records).where(usage_records.c.id.in_(batch))
+        while await self._database.read(lambda it: it.scalar(batch)) is not None:
+            await self._database.write(lambda it: it.execute(statement))
