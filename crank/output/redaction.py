@@ -1,0 +1,41 @@
+"""Hiding the values under the keys and paths that an operator names."""
+
+from collections.abc import Iterable
+
+from crank.protocols.jsontext import Json, encode
+from crank.protocols.secrets import REDACTED
+
+
+class Redactor:
+    """A rule matches the end of a value's path, in any letter case. Arrays are not steps."""
+
+    def __init__(self, rules: Iterable[str]) -> None:
+        lowered = [rule.strip().lower() for rule in rules]
+        self._suffixes = tuple(f".{rule}" for rule in lowered)
+        self._needles = [encode(rule.rpartition(".")[2])[1:] for rule in lowered]
+
+    def apply(self, value: Json) -> Json:
+        """Return the value with its matches replaced. The original is not changed."""
+        if not self._suffixes:
+            return value
+        # Searching the encoded form is far cheaper than a walk that finds nothing.
+        encoded = encode(value)
+        if encoded.isascii():
+            encoded = encoded.lower()
+            if not any(needle in encoded for needle in self._needles):
+                return value
+        return self._walk(value, "")
+
+    def _walk(self, value: Json, path: str) -> Json:
+        if isinstance(value, list):
+            return [self._walk(child, path) for child in value]
+        if not isinstance(value, dict):
+            return value
+        result = {}
+        for key, child in value.items():
+            here = f"{path}.{key.lower()}"
+            if here.endswith(self._suffixes):
+                result[key] = REDACTED
+            else:
+                result[key] = self._walk(child, here) if isinstance(child, dict | list) else child
+        return result

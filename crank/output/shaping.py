@@ -1,0 +1,97 @@
+"""The steps that upstream data passes: redaction, the operator's expressions, the caller's."""
+
+import time
+from collections.abc import Mapping
+
+import trio
+
+from crank.errors import ToolError
+from crank.output.redaction import Redactor
+from crank.protocols.expressions import BadExpression, Expression, TooCostly
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.secrets import Secrets, looks_secret
+from crank.workspace.model import OutputConfig
+
+# A caller's expressions give the event loop back this often, in seconds.
+_TIME_SLICE = 0.002
+
+
+class Shaper:
+    """An operation's `output` settings, at work."""
+
+    def __init__(self, output: OutputConfig, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._redactor = Redactor(output.redact)
+        self._where = Expression(output.where) if output.where else None
+        self._select = Expression(output.select) if output.select else None
+
+    def clean(self, value: Json, forwarded: Mapping[str, str]) -> Json:
+        """Hide redacted values, and credentials: the upstream's, and any that were forwarded."""
+        callers = [
+            part
+            for name, text in forwarded.items()
+            if looks_secret(name)
+            for part in (text, text.rpartition(" ")[2])
+        ]
+        return self._secrets.scrub(self._redactor.apply(value), callers)
+
+    def result(self, value: Json, forwarded: Mapping[str, str]) -> Json:
+        """Shape a whole reply. `where` applies to its elements, if it is an array."""
+        value = self.clean(value, forwarded)
+        if self._where and isinstance(value, list):
+            value = list(filter(self._where.holds, value))
+        return self._select.search(value) if self._select else value
+
+    def items(self, items: list[Json], forwarded: Mapping[str, str]) -> list[Json]:
+        """Shape a batch of a stream."""
+        items = self.clean(items, forwarded)
+        if self._where:
+            items = list(filter(self._where.holds, items))
+        return list(map(self._select.search, items)) if self._select else items
+
+
+class Collect:
+    """A caller's `collect` expressions. Raises `ToolError` for one that cannot be used."""
+
+    def __init__(self, collect: JsonObject) -> None:
+        self._until, self._where, self._select = (
+            callers_expression(f"collect.{name}", collect[name]) if collect.get(name) else None
+            for name in ("until", "where", "select")
+        )
+        self.ended = False  # `until` has held
+
+    async def apply(self, items: list[Json]) -> list[Json]:
+        """Return what the caller wants of a batch, up to the item for which `until` holds."""
+        if not (self._until or self._where or self._select):
+            return items
+        kept = []
+        slice_ends = time.perf_counter() + _TIME_SLICE
+        try:
+            for item in items:
+                self.ended = self._until is not None and self._until.holds(item)
+                if self.ended or self._where is None or self._where.holds(item):
+                    kept.append(self._select.search(item) if self._select else item)
+                if self.ended:
+                    break
+                if time.perf_counter() > slice_ends:
+                    await trio.lowlevel.checkpoint()
+                    slice_ends = time.perf_counter() + _TIME_SLICE
+        except TooCostly as error:
+            raise unusable_expression("An expression in `collect`", error) from None
+        return kept
+
+
+def callers_expression(name: str, text: str) -> Expression:
+    """Compile the bounded expression that a caller gave as an argument."""
+    try:
+        return Expression(text, from_caller=True)
+    except BadExpression as error:
+        raise unusable_expression(f"`{name}`", error) from None
+
+
+def unusable_expression(subject: str, cause: Exception) -> ToolError:
+    """Return the error for a caller's expression that is invalid or too costly."""
+    return ToolError(
+        "invalid_arguments",
+        f"{subject} cannot be used: {cause}. Correct the JMESPath and call again.",
+    )

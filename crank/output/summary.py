@@ -1,0 +1,182 @@
+"""A summary of any number of items, and samples spread over them, both in constant memory."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from itertools import chain
+from operator import itemgetter
+
+from crank.protocols.jsontext import Json, JsonObject
+
+MAX_FIELDS = 100
+MAX_NAME_LENGTH = 200
+TOP_VALUES = 5
+TRACKED_VALUES = 200  # counts are exact until a field has more distinct values than this
+MAX_VALUE_LENGTH = 100
+WHOLE_ITEM = "@"  # the field of items that are not objects
+
+_is_numeric = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?").fullmatch
+_NUMBERS = frozenset({int, float})
+
+
+class _Field:
+    def __init__(self) -> None:
+        self.count = 0
+        self.numbers = 0
+        self.low: float = math.inf
+        self.high: float = -math.inf
+        self.total = 0.0
+        self.last: float = 0
+        self.values: Counter[Json] = Counter()
+        self.approximate = False
+
+    def add(self, values: list[Json], kinds: set[type]) -> None:
+        self.count += len(values)
+        if kinds <= _NUMBERS:
+            self._add_numbers(values)
+        elif kinds == {str} and not any(map(_is_numeric, set(values))):
+            self._add_others(values)
+        else:
+            numbers, others = [], []
+            for value in values:
+                if type(value) in _NUMBERS:
+                    numbers.append(value)
+                elif type(value) is str and _is_numeric(value):
+                    numbers.append(int(value) if value.lstrip("-").isdigit() else float(value))
+                else:
+                    others.append(value)
+            self._add_numbers(numbers)
+            self._add_others(others)
+
+    def _add_numbers(self, numbers: list[float]) -> None:
+        if not numbers:
+            return
+        self.numbers += len(numbers)
+        self.low = min(self.low, min(numbers))
+        self.high = max(self.high, max(numbers))
+        self.last = numbers[-1]
+        try:
+            self.total += sum(numbers)
+        except OverflowError:
+            self.total = math.nan
+
+    def _add_others(self, values: list[Json]) -> None:
+        for value, count in Counter(values).items():
+            if type(value) is str and len(value) > MAX_VALUE_LENGTH:
+                value = value[:MAX_VALUE_LENGTH] + "…"
+                self.approximate = True
+            self.values[value] += count
+        if len(self.values) > TRACKED_VALUES:
+            self.values = Counter(dict(self.values.most_common(TRACKED_VALUES // 2)))
+            self.approximate = True
+
+    def to_json(self) -> JsonObject:
+        facts: JsonObject = {"count": self.count}
+        if self.numbers:
+            mean = self.total / self.numbers
+            facts |= {"min": self.low, "max": self.high}
+            facts |= {"mean": mean if math.isfinite(mean) else None, "last": self.last}
+        if self.values:
+            common = self.values.most_common(TOP_VALUES)
+            facts["top"] = [{"value": value, "count": count} for value, count in common]
+            if self.approximate:
+                facts["approximate"] = True
+            elif len(self.values) > TOP_VALUES:
+                facts["distinct"] = len(self.values)
+        return facts
+
+
+class Summary:
+    """Statistics for each dotted field. An array's elements count as values of its field.
+
+    A batch is taken a column at a time, which leaves the work on each value to C.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._fields: dict[str, _Field] = {}
+        self._capped = False
+
+    def add(self, items: list[Json]) -> None:
+        """Take a batch."""
+        self.count += len(items)
+        self._add_column("", items)
+
+    def _add_column(self, name: str, values: list[Json]) -> None:
+        kinds = set(map(type, values))
+        if kinds == {dict}:
+            self._add_objects(name, values)
+        elif kinds == {list}:
+            self._add_column(name, list(chain.from_iterable(values)))
+        elif dict in kinds or list in kinds:
+            groups = defaultdict(list)
+            for value in values:
+                groups[type(value) if isinstance(value, dict | list) else object].append(value)
+            for group in groups.values():
+                self._add_column(name, group)
+        elif values:
+            name = name or WHOLE_ITEM
+            if name not in self._fields and len(self._fields) < MAX_FIELDS:
+                self._fields[name] = _Field()
+            if name in self._fields:
+                self._fields[name].add(values, kinds)
+            else:
+                self._capped = True
+
+    def _add_objects(self, name: str, objects: list[JsonObject]) -> None:
+        for key, column in _columns(objects).items():
+            dotted = f"{name}.{key}" if name else key
+            if len(dotted) > MAX_NAME_LENGTH:
+                self._capped = True
+            else:
+                self._add_column(dotted, column)
+
+    def to_json(self) -> JsonObject:
+        """Return `{count, fields}`, with `fields_truncated` if some were left out."""
+        fields = {name: field.to_json() for name, field in self._fields.items()}
+        summary = {"count": self.count, "fields": fields}
+        return summary | {"fields_truncated": True} if self._capped else summary
+
+
+def _columns(objects: list[JsonObject]) -> dict[str, list[Json]]:
+    if len(set(map(len, objects))) == 1:
+        try:
+            return {key: list(map(itemgetter(key), objects)) for key in objects[0]}
+        except KeyError:
+            pass  # as many keys, but not the same ones
+    columns = defaultdict(list)
+    for each in objects:
+        for key, value in each.items():
+            columns[key].append(value)
+    return columns
+
+
+class Samples:
+    """Items at even steps from the first to the last. The step doubles as more come."""
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted = wanted
+        self._seen = 0
+        self._step = 1
+        self._kept: list[Json] = []
+        self._last: Json = None
+
+    def add(self, items: list[Json]) -> None:
+        """Take a batch."""
+        if not items or not self._wanted:
+            return
+        self._kept += items[-self._seen % self._step :: self._step]
+        self._seen += len(items)
+        self._last = items[-1]
+        while len(self._kept) > 4 * self._wanted:
+            self._kept = self._kept[::2]
+            self._step *= 2
+
+    def chosen(self) -> list[Json]:
+        """Return the samples, in order. The last is the latest item."""
+        has_last = (self._seen - 1) % self._step == 0
+        pool = self._kept if has_last else [*self._kept, self._last]
+        if len(pool) <= self._wanted or self._wanted == 1:
+            return pool[-self._wanted :]
+        stride = (len(pool) - 1) / (self._wanted - 1)
+        return [pool[round(index * stride)] for index in range(self._wanted)]
