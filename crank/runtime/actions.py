@@ -1,0 +1,31 @@
+"""What a tool does."""
+
+from enum import StrEnum
+
+DEFAULT_POLL_WAIT_MS = 5000
+# Under the minute after which common clients give up on a call.
+MAX_WAIT_MS = 50_000
+
+
+class Action(StrEnum):
+    """Most are also the suffix of the tool's name."""
+
+    CALL = "unary"
+    WINDOW = "window"
+    TASK = "task"
+    START = "start"
+    POLL = "poll"
+    SEND = "send"
+    STOP = "stop"
+    STATUS = "status"
+    RESULT = "result"
+    CANCEL = "cancel"
+    READ = "read"
+    LIST = "list"
+    SEARCH = "search"
+    DESCRIBE = "describe"
+    INVOKE = "call"
+
+
+# These take the operation's arguments. The others take only Crank's.
+STARTS_WORK = frozenset({Action.CALL, Action.WINDOW, Action.TASK, Action.START})

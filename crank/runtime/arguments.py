@@ -1,0 +1,137 @@
+"""Checking a caller's arguments against a tool's schema."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import cached_property
+from itertools import islice
+from typing import NoReturn
+
+import jsonschema_rs
+
+from crank.errors import ToolError
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.schemas import has_wire_names, restore_names
+from crank.protocols.schemas.keywords import WIRE_NAME
+from crank.workspace.faults import closest, listed, quoted
+
+NO_ARGUMENTS: JsonObject = {"type": "object", "properties": {}, "additionalProperties": False}
+
+MAX_REPORTED = 5
+_MAX_REASON = 200
+_OPENS_OBJECT = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+
+
+class Arguments:
+    """A schema at work. Unknown names are refused unless it says that they are allowed."""
+
+    def __init__(self, schema: JsonObject) -> None:
+        self.schema = schema
+
+    @cached_property
+    def _validator(self) -> "jsonschema_rs.Validator":
+        return jsonschema_rs.validator_for(self.schema, retriever=_refuse)
+
+    @cached_property
+    def declared(self) -> dict[str, Json]:
+        """The schema of each top-level argument."""
+        parts = _same_place(self.schema, self.schema, set())
+        return {name: each for part in parts for name, each in part.get("properties", {}).items()}
+
+    @property
+    def wire_names(self) -> list[str]:
+        """The top-level arguments as templates know them."""
+        return [
+            schema.get(WIRE_NAME, name) if isinstance(schema, dict) else name
+            for name, schema in self.declared.items()
+        ]
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether undeclared names may be valid."""
+        parts = _same_place(self.schema, self.schema, set())
+        return any(part.get(key, False) is not False for part in parts for key in _OPENS_OBJECT)
+
+    @cached_property
+    def _renames(self) -> bool:
+        return has_wire_names(self.schema)
+
+    def accept(self, arguments: JsonObject) -> JsonObject:
+        """Return valid arguments with their defaults, under their wire names."""
+        if not self.is_open and not arguments.keys() <= self.declared.keys():
+            raise self._unknown([name for name in arguments if name not in self.declared])
+        arguments = _with_defaults(self.declared, arguments)
+        if not self._validator.is_valid(arguments):
+            errors = islice(self._validator.iter_errors(arguments), MAX_REPORTED)
+            raise _invalid([(".".join(map(str, e.instance_path)), e.message) for e in errors])
+        accepted: JsonObject = restore_names(self.schema, arguments) if self._renames else arguments
+        return accepted
+
+    def _unknown(self, names: list[str]) -> ToolError:
+        faults = []
+        for name in names[:MAX_REPORTED]:
+            if match := closest(name, self.declared):
+                hint = f"did you mean `{match}`?"
+            else:
+                hint = f"there are {listed(self.declared)}" if self.declared else "there are none"
+            faults.append(("", f"there is no argument {quoted(name)}; {hint}"))
+        return _invalid(faults)
+
+
+def _invalid(faults: list[tuple[str, str]]) -> ToolError:
+    errors = [{"path": path, "message": _shortened(reason)} for path, reason in faults]
+    reasons = "; ".join(
+        f"`{error['path']}`: {error['message']}" if error["path"] else error["message"]
+        for error in errors
+    )
+    return ToolError(
+        "invalid_arguments",
+        f"Invalid arguments: {reasons}. Correct them and call again.",
+        details={"errors": errors},
+    )
+
+
+def _shortened(reason: str) -> str:
+    """Keep both ends: a reason starts with the value, which may be long, and ends with the rule."""
+    half = _MAX_REASON // 2
+    return reason if len(reason) <= _MAX_REASON else f"{reason[:half]}…{reason[-half:]}"
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise LookupError("only references within the schema are followed")
+
+
+def _same_place(schema: Json, root: JsonObject, seen: set[int]) -> Iterator[JsonObject]:
+    """Yield the schemas that may apply to the same value as this one."""
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    others = [each for key in ("allOf", "anyOf", "oneOf") for each in schema.get(key, ())]
+    others += [schema.get(key) for key in ("if", "then", "else")]
+    others += schema.get("dependentSchemas", {}).values()
+    if str(reference := schema.get("$ref")).startswith("#/"):
+        target: Json = root
+        for step in str(reference)[2:].split("/"):
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target.get(key) if isinstance(target, dict) else None
+        others.append(target)
+    for other in others:
+        yield from _same_place(other, root, seen)
+    yield schema
+
+
+def _with_defaults(properties: dict[str, Json], value: JsonObject) -> JsonObject:
+    filled = dict(value)
+    for name, schema in properties.items():
+        if not isinstance(schema, dict):
+            continue
+        if name not in filled and "default" in schema:
+            filled[name] = deepcopy(schema["default"])
+        child, items = filled.get(name), schema.get("items")
+        if isinstance(child, dict) and "properties" in schema:
+            filled[name] = _with_defaults(schema["properties"], child)
+        elif isinstance(child, list) and isinstance(items, dict) and "properties" in items:
+            filled[name] = [
+                _with_defaults(items["properties"], each) if isinstance(each, dict) else each
+                for each in child
+            ]
+    return filled

@@ -1,0 +1,131 @@
+"""One configuration made ready to serve: its upstreams, bound operations and tool tables."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import trio
+
+from crank.errors import UnknownTool
+from crank.protocols.errors import ConfigError, KeyPath
+from crank.protocols.secrets import Secrets
+from crank.protocols.templates import Scope
+from crank.protocols.upstream import Upstream
+from crank.runtime.binding import BoundOperation, bind, used_placeholders
+from crank.runtime.links import Link
+from crank.runtime.tools import Tool, ToolTable, family_of
+from crank.workspace.faults import quoted, under
+from crank.workspace.loading import Loaded, in_file_order
+from crank.workspace.problems import Problem
+
+# Some clients take no more tools than this.
+CLIENT_TOOL_LIMIT = 128
+
+
+class Catalog:
+    """Holds its links until `release`. With an error among its `problems`, it must not serve."""
+
+    def __init__(self, loaded: Loaded, links: Mapping[str, Link], secrets: Secrets) -> None:
+        self.loaded = loaded
+        self.workspace = workspace = loaded.workspace
+        self.links = links
+        self.operations: dict[str, BoundOperation] = {}
+        self._found = list(_unset_values(loaded, secrets))
+        self._found += self._upstream_faults()
+        for name, operation in workspace.operations.items():
+            bound, problems = bind(name, operation, links[operation.upstream])
+            self._found += under(("operations", name), problems)
+            if bound:
+                self.operations[name] = bound
+        self.tables: dict[str | None, ToolTable] = {
+            None: self._table((("operations", name), name, name) for name in self.operations)
+        }
+        for name, toolset in workspace.toolsets.items():
+            bindings = (
+                (("toolsets", name, "tools", index), each.operation, each.alias or each.operation)
+                for index, each in enumerate(toolset.tools)
+            )
+            self.tables[name] = self._table(bindings, searched=toolset.discovery == "search")
+        self._found += self._long_lists()
+        self.problems = in_file_order([*loaded.problems, *map(loaded.locate, self._found)])
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether any problem is more than a warning."""
+        return any(problem.severity == "error" for problem in self.problems)
+
+    def table(self, toolset: str | None) -> ToolTable:
+        """Return a toolset's tools, or with None the workspace's."""
+        if toolset not in self.tables:
+            raise UnknownTool(f"There is no toolset {quoted(toolset)}.")
+        return self.tables[toolset]
+
+    def release(self) -> None:
+        """Let go of the upstreams, which close once running work has too."""
+        for link in self.links.values():
+            link.release()
+
+    def _upstream_faults(self) -> list[Problem]:
+        unset = {problem.message for problem in self._found}
+        problems = []
+        for name, link in self.links.items():
+            path, fault = ("upstreams", name), link.fault
+            if isinstance(fault, ConfigError):
+                if fault.message not in unset:
+                    problems.append(Problem((*path, *fault.path), fault.message, fault.fix))
+            elif fault:
+                message = "its tools are not listed until it can describe itself: " + fault.message
+                problems.append(Problem(path, link.secrets.scrub(message), severity="warning"))
+        return problems
+
+    def _table(
+        self, bindings: Iterable[tuple[KeyPath, str, str]], searched: bool = False
+    ) -> ToolTable:
+        tools: dict[str, Tool] = {}
+        for path, operation, name in bindings:
+            bound = self.operations.get(operation)
+            for tool in family_of(name, bound) if bound else ():
+                if (other := tools.setdefault(tool.name, tool)) is not tool and other.bound:
+                    message = f"the tool `{tool.name}` is also made by `{other.bound.name}`"
+                    fix = "rename one of them" if path[0] == "operations" else "give one an `as`"
+                    self._found.append(Problem(path, message, fix))
+                    break
+        return ToolTable(tools.values(), searched=searched)
+
+    def _long_lists(self) -> Iterator[Problem]:
+        toolsets = self.workspace.toolsets
+        for name, table in self.tables.items():
+            served_whole = toolsets[name].discovery == "list" if name else not toolsets
+            if served_whole and len(table.by_name) > CLIENT_TOOL_LIMIT:
+                yield Problem(
+                    ("toolsets", name) if name else ("operations",),
+                    f"{len(table.by_name)} tools, where some clients stop at {CLIENT_TOOL_LIMIT}",
+                    "serve them in smaller toolsets, or in one with `discovery: search`",
+                    severity="warning",
+                )
+
+
+async def build_catalog(
+    loaded: Loaded, link_for: Callable[[str, Upstream], Link], secrets: Secrets
+) -> Catalog:
+    """Prepare every upstream, side by side, and bind the operations to them."""
+    links: dict[str, Link] = {}
+    try:
+        for name, upstream in loaded.workspace.upstreams.items():
+            links[name] = link_for(name, upstream)
+            links[name].hold()
+        async with trio.open_nursery() as nursery:
+            for link in links.values():
+                nursery.start_soon(link.prepare)
+        return Catalog(loaded, links, secrets)
+    except BaseException:
+        for link in links.values():
+            link.release()
+        raise
+
+
+def _unset_values(loaded: Loaded, secrets: Secrets) -> Iterator[Problem]:
+    for path, placeholder, _ in used_placeholders(loaded.workspace):
+        if placeholder.is_operators:
+            try:
+                Scope(secrets).look_up(placeholder)
+            except ConfigError as error:
+                yield Problem(path, error.message, error.fix)

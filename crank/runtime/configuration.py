@@ -1,0 +1,141 @@
+"""The configuration that is serving, and replacing it when the workspace's files change."""
+
+import logging
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+
+import trio
+
+from crank.actors.supervisor import Supervisor
+from crank.protocols.contract import ProtocolSpec
+from crank.protocols.jsontext import Json
+from crank.protocols.secrets import Secrets
+from crank.protocols.upstream import Upstream
+from crank.runtime.binding import BoundOperation, bind
+from crank.runtime.catalog import Catalog, build_catalog
+from crank.runtime.links import Link, files_named_by
+from crank.workspace.convert import dump
+from crank.workspace.files import fingerprint
+from crank.workspace.loading import Loaded, load_workspace, parse_workspace
+from crank.workspace.model import Workspace
+from crank.workspace.problems import Problem
+
+logger = logging.getLogger("crank.workspace")
+
+STATE_FOLDER = ".crank"
+WATCH_INTERVAL = 0.25
+DESCRIBE_AGAIN = 5.0  # for upstreams that could not describe themselves
+
+
+class Configuration:
+    """Builds catalogs. A broken edit leaves the last good one in place."""
+
+    catalog: Catalog
+
+    def __init__(
+        self,
+        source: Path | Workspace,
+        protocols: Mapping[str, ProtocolSpec],
+        environ: Mapping[str, str],
+        supervisor: Supervisor,
+    ) -> None:
+        self._source = source
+        self.folder = source if isinstance(source, Path) else None
+        self.root = self.folder or Path.cwd()
+        self.protocols = protocols
+        self.environ = environ
+        self._supervisor = supervisor
+        self.revision = 0
+        self.rejected: tuple[Problem, ...] = ()  # why the files as they are now are not serving
+        self._links: Mapping[str, Link] = {}
+        self._seen: Hashable = None
+        self._reloading = trio.Lock()
+        self._replaced = trio.Event()
+
+    async def load(self) -> Catalog:
+        """Read the source afresh. The caller must `serve` or release the catalog."""
+        if isinstance(self._source, Workspace):
+            return await self.build(parse_workspace(dump(self._source), self.protocols, self.root))
+        self._seen = fingerprint(self._source)
+        return await self.build(
+            await trio.to_thread.run_sync(load_workspace, self._source, self.protocols)
+        )
+
+    async def build(self, loaded: Loaded) -> Catalog:
+        """Make a catalog, sharing the serving one's upstreams where they are unchanged."""
+        return await build_catalog(loaded, self._link_for, Secrets(self.root, self.environ))
+
+    def serve(self, catalog: Catalog) -> None:
+        """Put a sound catalog in place of the one before."""
+        if self.revision:
+            self.catalog.release()
+        self.catalog, self._links = catalog, catalog.links
+        self.revision += 1
+        self._replaced.set()
+        self._replaced = trio.Event()
+
+    async def wait_for_reload(self, revision: int) -> int:
+        """Wait until the revision is another, and return it."""
+        while self.revision == revision:
+            await self._replaced.wait()
+        return self.revision
+
+    async def reload(self) -> None:
+        """Serve the source as it is now, unless it has errors."""
+        async with self._reloading:
+            catalog = await self.load()
+            if catalog.has_errors:
+                catalog.release()
+                self.rejected = catalog.problems
+                faults = "\n".join(map(str, catalog.problems))
+                logger.error(
+                    "the workspace has errors, so the last good one still serves:\n%s", faults
+                )
+            else:
+                self.rejected = ()
+                self.serve(catalog)
+                logger.info("reloaded the workspace: %d operations", len(catalog.operations))
+
+    async def watch_files(self) -> None:
+        """Reload if the files have changed, once an editor has finished writing them."""
+        if self.folder and (found := fingerprint(self.folder)) != self._seen:
+            await trio.sleep(WATCH_INTERVAL / 2)
+            if fingerprint(self.folder) == found:
+                await self.reload()
+
+    async def describe_again(self) -> None:
+        """List the tools of any upstream that was down and is now up."""
+        for link in [link for link in self._links.values() if not link.is_ready]:
+            await link.prepare()
+            if link.is_ready:
+                async with self._reloading:
+                    catalog = await self.build(self.catalog.loaded)
+                    self.serve(catalog)
+                for problem in catalog.problems:
+                    logger.warning("%s", problem)
+
+    def rebind(self, name: str, stored: Json) -> BoundOperation | None:
+        """Bind an operation as it was stored with running work, to its upstream as that is now."""
+        current = self.catalog.operations.get(name)
+        if stored is None or (current and dump(current.operation) == stored):
+            return current
+        link = self._links.get(stored["upstream"])
+        if link is None:
+            return None
+        data = {"upstreams": {link.name: dump(link.upstream)}, "operations": {name: stored}}
+        operation = parse_workspace(data, self.protocols, self.root).workspace.operations.get(name)
+        return bind(name, operation, link)[0] if operation else None
+
+    def is_awaiting_upstream(self, operation: str) -> bool:
+        """Say whether an operation exists, but its upstream has yet to describe itself."""
+        settings = self.catalog.workspace.operations.get(operation)
+        return settings is not None and not self._links[settings.upstream].is_ready
+
+    def _link_for(self, name: str, upstream: Upstream) -> Link:
+        link = self._links.get(name)
+        if link and link.upstream == upstream and link.files == files_named_by(upstream, self.root):
+            return link
+        cache_dir = self.folder / STATE_FOLDER / "cache" / name if self.folder else None
+        secrets = Secrets(self.root, self.environ)
+        spec = self.protocols[upstream.protocol]
+        return Link(name, upstream, spec, self.root, secrets, cache_dir, self._supervisor)

@@ -1,0 +1,397 @@
+"""Finding the actor of a handle, wherever it is, and hosting those that are here.
+
+A question goes to the actor in this process if there is one. Otherwise the store says who owns
+the record: a living owner is asked by mail, and an orphan is taken over. A process that may not
+take work over sends a visitor, an actor that answers from the store and starts nothing.
+"""
+
+import re
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, ClassVar, Generic
+
+import trio
+from attrs import evolve, frozen
+
+from crank.actors.actor import Actor, Change, Fenced, HandOver, JournalUnavailable, RecordT, Setting
+from crank.actors.clock import Clock
+from crank.actors.mailbox import ActorGone, Mailbox
+from crank.actors.supervisor import Supervisor
+from crank.errors import ToolError
+from crank.protocols.contract import Call
+from crank.protocols.jsontext import Json, JsonObject
+from crank.runtime.actions import STARTS_WORK
+from crank.runtime.binding import BoundOperation
+from crank.runtime.configuration import Configuration
+from crank.runtime.failures import overloaded
+from crank.runtime.node import LEASE, RENEW_INTERVAL, NoAnswer, Node
+from crank.runtime.requests import ToolRequest
+from crank.runtime.tools import Tool, family_of
+from crank.store.opening import Store
+from crank.store.records import Records
+from crank.workspace.convert import dump
+
+# Beyond its own wait, a question waits this long for a silent owner to answer or be replaced.
+PATIENCE = LEASE + 4 * RENEW_INTERVAL
+# Unasked-for writes are spaced out so that all actors together make about this many a second.
+BACKGROUND_WRITES = 200
+MIN_FLUSH_DELAY, MAX_FLUSH_DELAY = 0.1, 30.0
+_LOOK_AGAIN = 0.02
+
+_is_handle = re.compile(r"[a-z]+_[0-9a-f]{32}").fullmatch
+
+
+def new_handle(prefix: str) -> str:
+    """Return an id that cannot be guessed."""
+    return f"{prefix}_{secrets.token_hex(16)}"
+
+
+def could_exist(handle: str) -> bool:
+    """Say whether text has a handle's form. Nothing else is ever sent to the store."""
+    return _is_handle(handle) is not None
+
+
+@frozen
+class Services:
+    """The parts of a runtime that its desks share."""
+
+    store: Store
+    clock: Clock
+    supervisor: Supervisor
+    node: Node
+    configuration: Configuration
+
+
+@frozen
+class Claim:
+    """Who asks for a handle, and through which operations. None is an admin's any."""
+
+    handle: str
+    caller: str | None = None
+    operations: Collection[str] | None = None
+
+    def covers(self, caller: str, operation: str) -> bool:
+        """Say whether a record of this caller and operation may be seen."""
+        return self.caller in (None, caller) and (
+            self.operations is None or operation in self.operations
+        )
+
+
+@frozen
+class Fresh:
+    """New work, as its caller gave it."""
+
+    family: str
+    toolset: str | None
+    bound: BoundOperation
+    call: Call[Any]
+    collect: JsonObject
+
+    def plan(self) -> JsonObject:
+        """Return what is stored for a successor. Forwarded headers never are."""
+        operation = dump(self.bound.operation)
+        # With a credential written into it, a successor uses the operation as it then finds it.
+        is_safe = self.bound.link.secrets.scrub(operation) is operation
+        return {
+            "operation": operation if is_safe else None,
+            "arguments": self.call.scope.args,
+            "collect": self.collect,
+        }
+
+
+class Resident(Generic[RecordT]):
+    """A handle's place in this process: its mailbox, and one actor after another."""
+
+    def __init__(self, desk: "Desk[RecordT]", record: RecordT, owner: str | None) -> None:
+        self.name: str = record.id
+        self.mailbox = Mailbox()
+        self.owner = owner
+        self.bound: BoundOperation | None = None
+        self.fresh: Fresh | None = None
+        self.actor: Actor[RecordT] | None = None
+        self.gone = trio.Event()
+        self._desk: Desk[RecordT] = desk
+        self._record: RecordT = record
+
+    @property
+    def record(self) -> RecordT:
+        """The record as last committed."""
+        return self.actor.record if self.actor else self._record
+
+    def use(self, bound: BoundOperation | None) -> None:
+        """Hold an operation's upstream open, in place of any other."""
+        if bound:
+            bound.link.hold()
+        if self.bound:
+            self.bound.link.release()
+        self.bound = bound
+
+    async def run(self) -> None:
+        """Run an actor. After a crash, the next is built from the store, as after a restart."""
+        try:
+            if self.actor and not await self._read_again():
+                return
+            self.actor = await self._desk.build(self)
+            await self.actor.run()
+        except JournalUnavailable as error:
+            self.mailbox.close(error)
+        except Fenced:
+            pass
+
+    async def give_up(self) -> None:
+        """Fail work whose actor keeps crashing."""
+        if await self._read_again() and self.record.is_live:
+            await self._desk.fail_crashed(self.record)
+
+    async def _read_again(self) -> bool:
+        record = await self._desk.records.get(self.name)
+        if record is None or record.owner != self.owner:
+            return False
+        self._record, self.actor = record, None
+        return True
+
+    def ended(self) -> None:
+        """Make way for a successor."""
+        self.mailbox.close()
+        self._desk.forget(self)
+        if self.bound:
+            self.bound.link.release()
+        self.gone.set()
+
+
+class Desk(Generic[RecordT]):
+    """Hosts one kind of actor. A subclass builds them, and says how each verb is answered."""
+
+    noun: ClassVar[str]
+    # Verbs that must not be repeated when it is unknown whether they were done.
+    unrepeatable: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, services: Services, records: Records[RecordT]) -> None:
+        self.services: Services = services
+        self.records: Records[RecordT] = records
+        self.residents: dict[str, Resident[RecordT]] = {}
+        self._may_have_strays = False
+
+    async def ask(self, claim: Claim, verb: str, wait: float = 0.0, **options: Json) -> Json:
+        """Put a question to a handle's actor, here or in another process."""
+        deadline = trio.current_time() + wait
+        with trio.move_on_at(deadline + PATIENCE):
+            while True:
+                remaining = max(deadline - trio.current_time(), 0)
+                try:
+                    return await self._ask_once(claim, verb, remaining, options, relays=True)
+                except NoAnswer:
+                    if verb in self.unrepeatable:
+                        raise ToolError(
+                            "interrupted",
+                            f"The process that held the {self.noun} went away. Whether it acted "
+                            "first is unknown: check before trying again.",
+                        ) from None
+                except ActorGone:
+                    pass
+                await trio.sleep(_LOOK_AGAIN)
+        raise overloaded(f"The process that holds the {self.noun} is not answering. Try again.")
+
+    async def answer_relayed(self, question: JsonObject) -> Json:
+        """Answer for another process, which has checked the caller."""
+        claim, verb = Claim(question["handle"]), question["verb"]
+        return await self._ask_once(
+            claim, verb, question["wait"], question["options"], relays=False
+        )
+
+    async def look_up(self, claim: Claim) -> RecordT:
+        """Return the stored record that a claim covers, or raise that there is none."""
+        record = await self.records.get(claim.handle) if could_exist(claim.handle) else None
+        if record is None or not claim.covers(record.caller, record.operation):
+            raise self.not_found()
+        return self.aged(record)
+
+    async def _ask_once(
+        self, claim: Claim, verb: str, wait: float, options: JsonObject, *, relays: bool
+    ) -> Json:
+        node = self.services.node
+        if claim.handle not in self.residents:
+            record = await self.look_up(claim)
+            if (answer := self.answer_from(record, verb)) is not None:
+                return answer
+            if record.owner and record.owner != node.id and await node.is_alive(record.owner):
+                if not relays:
+                    raise ActorGone
+                return await self.relay(record, verb, wait, options)
+            await self._adopt(record)
+        resident = self.residents[claim.handle]
+        if not claim.covers(resident.record.caller, resident.record.operation):
+            raise self.not_found()
+        return await self.serve(resident, verb, wait, options)
+
+    async def relay(self, record: RecordT, verb: str, wait: float, options: JsonObject) -> Json:
+        """Ask the owner by mail."""
+        assert record.owner is not None
+        question = {"desk": self.noun, "handle": record.id, "verb": verb}
+        return await self.services.node.ask(
+            record.owner, question | {"wait": wait, "options": options}
+        )
+
+    async def _adopt(self, record: RecordT) -> None:
+        node = self.services.node
+        if record.is_live and record.owner not in (None, node.id) and not node.is_steady:
+            await trio.sleep(RENEW_INTERVAL / 4)
+            raise ActorGone
+        owns = self._may_run(record) if record.is_live else node.takes_over
+        if owns:
+            await node.join()
+        if record.id not in self.residents:
+            self.host(Resident(self, record, node.id if owns else None))
+
+    def _may_run(self, record: RecordT) -> bool:
+        services = self.services
+        return services.node.takes_over and not services.configuration.is_awaiting_upstream(
+            record.operation
+        )
+
+    async def take_over_orphans(self) -> None:
+        """Run the live work whose owner has gone."""
+        node = self.services.node
+        if not (node.takes_over and node.is_steady):
+            return
+        strays, self._may_have_strays = self._may_have_strays, False
+        owners = {*await node.alive()} - {node.id} if strays else {*await node.alive(), node.id}
+        for record in await self.records.live_except_of(owners):
+            if record.id in self.residents or not self._may_run(record):
+                self._may_have_strays |= record.id not in self.residents
+            # An owner may have joined since the living were read.
+            elif record.owner in (None, node.id) or not await node.is_alive(record.owner):
+                with suppress(ActorGone):
+                    await self._adopt(record)
+
+    async def admit(self, record: RecordT, fresh: Fresh, limit: int) -> RecordT:
+        """Store new work and start its actor. If its idempotency key is taken, return that job."""
+        if len(self.residents) >= limit and self._running() >= limit:
+            raise overloaded(
+                f"The gateway is at its limit of {limit} running {self.noun}s. End one that you no "
+                "longer need, or try again later.",
+                retry_after=5.0,
+            )
+        resident = Resident(self, record, record.owner)
+        resident.fresh = fresh
+        resident.use(fresh.bound)
+        self.residents[record.id] = resident
+        try:
+            # Shielded, so that a row never exists without its actor.
+            with trio.CancelScope(shield=True):
+                await self.services.node.join()
+                stored = await self.records.create(record, fresh.plan())
+        except BaseException:
+            resident.ended()
+            raise
+        if stored is record:
+            self.host(resident)
+        else:
+            resident.ended()
+        return stored
+
+    def _running(self) -> int:
+        return sum(resident.record.is_live for resident in self.residents.values())
+
+    def host(self, resident: Resident[RecordT]) -> None:
+        """Start supervising a resident."""
+        self.residents[resident.name] = resident
+        self.services.supervisor.start(resident)
+
+    def forget(self, resident: Resident[RecordT]) -> None:
+        """Drop a resident that has ended."""
+        del self.residents[resident.name]
+        if resident.record.is_live and resident.record.owner == self.services.node.id:
+            self._may_have_strays = True
+
+    async def recover(self, resident: Resident[RecordT]) -> tuple[Fresh | None, Json]:
+        """Return a resident's work and token: as given, or as stored. None if it cannot be run."""
+        if resident.fresh and resident.record.version == 0:
+            return resident.fresh, None
+        record, configuration = resident.record, self.services.configuration
+        kept = await self.records.recovery(record.id) if record.is_live else None
+        if resident.fresh:
+            return resident.fresh, kept and kept.token
+        plan = kept and kept.plan
+        resident.use(configuration.rebind(record.operation, plan and plan["operation"]))
+        if not (kept and plan and resident.bound):
+            return None, None
+        call = resident.bound.call(plan["arguments"], record.caller, {})
+        return Fresh(record.operation, None, resident.bound, call, plan["collect"]), kept.token
+
+    def setting(self, resident: Resident[RecordT]) -> Setting[RecordT]:
+        """Return what a resident's actor is given."""
+        return Setting(
+            mailbox=resident.mailbox,
+            journal=self.records,
+            clock=self.services.clock,
+            owner=resident.owner,
+            flush_delay=self._flush_delay,
+        )
+
+    def _flush_delay(self) -> float:
+        return min(max(len(self.residents) / BACKGROUND_WRITES, MIN_FLUSH_DELAY), MAX_FLUSH_DELAY)
+
+    async def fail_crashed(self, record: RecordT) -> None:
+        """Write the failure that an actor could not."""
+        status: Any = type(record.status)
+        error = ToolError(
+            "internal", f"The {self.noun} kept crashing. Tell the gateway's operator."
+        )
+        now = self.services.clock.now()
+        for target in ("running", "failed"):
+            after = evolve(
+                record, status=status(target), version=record.version + 1, updated_at=now
+            )
+            if not after.is_live:
+                after = evolve(
+                    after, owner=None, error=error.to_json(), expires_at=now + record.retention
+                )
+            await self.records.write(Change(record, after, "crashed"))
+            record = after
+
+    async def hand_over(self, grace: float) -> None:
+        """End every actor here, leaving its work for a successor where one can carry on."""
+        async with trio.open_nursery() as nursery:
+            for resident in self.residents.values():
+                nursery.start_soon(_hand_over, resident, grace)
+
+    def retired_tool(self, request: ToolRequest, handle: Json) -> Tool | None:
+        """Find a tool that a reload has removed, for work that it started and that still runs."""
+        resident = self.residents.get(handle) if isinstance(handle, str) else None
+        fresh = resident.fresh if resident else None
+        if fresh is None or (fresh.toolset, fresh.call.caller) != (request.toolset, request.caller):
+            return None
+        tools = (
+            tool for tool in family_of(fresh.family, fresh.bound) if tool.action not in STARTS_WORK
+        )
+        return next((tool for tool in tools if tool.name == request.tool), None)
+
+    def not_found(self) -> ToolError:
+        """Return the error for a handle that is unknown, or is not this caller's."""
+        raise NotImplementedError
+
+    def aged(self, record: RecordT) -> RecordT:
+        """Return a record as time has left it, though the sweeper has yet to come."""
+        raise NotImplementedError
+
+    def answer_from(self, record: RecordT, verb: str) -> Json:
+        """Answer from a stored record alone, or return None if that needs an actor."""
+        raise NotImplementedError
+
+    async def build(self, resident: Resident[RecordT]) -> Actor[RecordT]:
+        """Build a resident's actor."""
+        raise NotImplementedError
+
+    async def serve(
+        self, resident: Resident[RecordT], verb: str, wait: float, options: JsonObject
+    ) -> Json:
+        """Put a question to an actor in this process."""
+        raise NotImplementedError
+
+
+async def _hand_over(resident: Resident[Any], grace: float) -> None:
+    with suppress(ActorGone, JournalUnavailable, trio.BrokenResourceError):
+        await resident.mailbox.ask_patiently(HandOver(grace))
+    await resident.gone.wait()

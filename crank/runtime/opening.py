@@ -1,0 +1,190 @@
+"""Starting and ending a runtime, and the chores that run in between."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from crank.actors.clock import Clock
+from crank.actors.supervisor import Supervisor
+from crank.protocols.contract import ProtocolSpec
+from crank.protocols.registry import Protocols
+from crank.runtime.configuration import DESCRIBE_AGAIN, STATE_FOLDER, WATCH_INTERVAL, Configuration
+from crank.runtime.core import Runtime
+from crank.runtime.desk import Services
+from crank.runtime.failures import as_tool_error
+from crank.runtime.node import Node, repeat
+from crank.store.database import StoreUnavailable
+from crank.store.opening import Store, open_store
+from crank.workspace.model import Workspace
+from crank.workspace.problems import Problem, WorkspaceError
+
+logger = logging.getLogger("crank.runtime")
+
+TAKE_OVER_INTERVAL = 1.0
+SWEEP_INTERVAL = 2.0
+USAGE_INTERVAL = 0.5
+PRUNE_INTERVAL = 600.0
+CLOSE_TIMEOUT = 15.0
+
+
+@asynccontextmanager
+async def open_runtime(
+    workspace: str | os.PathLike[str] | Workspace,
+    store: str | Store | None = None,
+    *,
+    protocols: Iterable[ProtocolSpec] = (),
+    environ: Mapping[str, str] = os.environ,
+    long_lived: bool = True,
+) -> AsyncIterator[Runtime]:
+    """Serve a workspace, given as a folder or as typed objects, for the length of a block.
+
+    `store` is a URL, or `memory`. By default it is SQLite in a folder's `.crank/`, and memory for
+    typed objects. `protocols` are the host's own. A runtime that is not `long_lived` neither
+    reloads nor takes over others' work. Raises `WorkspaceError`, or `ToolError` for the store.
+    """
+    source = workspace if isinstance(workspace, Workspace) else Path(os.path.abspath(workspace))  # noqa: ASYNC240
+    async with _ungrouped(), AsyncExitStack() as stack:
+        # Adapters get a nursery outside the store's, and actors one inside it.
+        configuration = Configuration(
+            source, Protocols(protocols), environ, await stack.enter_async_context(_supervising())
+        )
+        catalog = await configuration.load()
+        configuration.serve(catalog)
+        stack.callback(lambda: configuration.catalog.release())
+        _keep_state_private(configuration.folder, create=store is None and not catalog.has_errors)
+        if catalog.has_errors:
+            raise WorkspaceError(catalog.problems)
+        if store is None:
+            store = (
+                str(source / STATE_FOLDER / "store.db") if isinstance(source, Path) else "memory"
+            )
+        if isinstance(store, str):
+            try:
+                store = await stack.enter_async_context(
+                    open_store(store, catalog.workspace.limits.store_bytes)
+                )
+            except StoreUnavailable as error:
+                raise as_tool_error(error) from None
+        supervisor = await stack.enter_async_context(_supervising())
+        node = Node(store, supervisor, long_lived=long_lived)
+        runtime = Runtime(Services(store, Clock(), supervisor, node, configuration))
+        try:
+            await _start_chores(runtime, long_lived)
+            yield runtime
+        finally:
+            with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
+                await _close(runtime, long_lived)
+
+
+async def check_workspace(
+    folder: Path, protocols: Iterable[ProtocolSpec] = (), environ: Mapping[str, str] = os.environ
+) -> list[Problem]:
+    """Return every fault in a workspace, located. No store is opened."""
+    async with _ungrouped(), _supervising() as supervisor:
+        folder = Path(os.path.abspath(folder))  # noqa: ASYNC240
+        catalog = await Configuration(folder, Protocols(protocols), environ, supervisor).load()
+        catalog.release()
+        _keep_state_private(folder, create=False)
+    return list(catalog.problems)
+
+
+@asynccontextmanager
+async def _supervising() -> AsyncIterator[Supervisor]:
+    """Lend a supervisor whose tasks outlast the host's cancellation until the block has ended."""
+    async with trio.open_nursery() as outer:
+        scope = trio.CancelScope(shield=True)
+
+        async def keep(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+            with scope:
+                async with trio.open_nursery() as inner:
+                    task_status.started(inner)
+                    await trio.sleep_forever()
+
+        try:
+            inner = await outer.start(keep)
+            assert inner is not None
+            yield Supervisor(inner)
+        finally:
+            scope.cancel()
+
+
+@asynccontextmanager
+async def _ungrouped() -> AsyncIterator[None]:
+    """Let a host's own exception leave as it was raised, not inside the nurseries' groups."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        if isinstance(error, BaseExceptionGroup | trio.Cancelled):
+            raise
+        raise error from error.__cause__  # noqa: ASYNC104
+
+
+def _keep_state_private(folder: Path | None, *, create: bool) -> None:
+    if folder is None:
+        return
+    state = folder / STATE_FOLDER
+    with suppress(OSError):  # opening the store says what is wrong, if it matters
+        if create:
+            state.mkdir(mode=0o700, exist_ok=True)
+        if state.is_dir() and not (state / ".gitignore").exists():
+            state.chmod(0o700)
+            (state / ".gitignore").write_text("*\n")
+
+
+async def _start_chores(runtime: Runtime, long_lived: bool) -> None:
+    services = runtime.services
+    chores: list[tuple[Callable[[], Awaitable[None]], float]] = [
+        (services.store.usage.flush, USAGE_INTERVAL),
+        (partial(_sweep, runtime), SWEEP_INTERVAL),
+    ]
+    if long_lived:
+        for problem in services.configuration.catalog.problems:
+            logger.warning("%s", problem)
+        with suppress(StoreUnavailable):  # plain calls need no store, and the chore tries again
+            await _take_over(runtime)
+        chores += [
+            (partial(_take_over, runtime), TAKE_OVER_INTERVAL),
+            (partial(_prune, runtime), PRUNE_INTERVAL),
+            (services.configuration.describe_again, DESCRIBE_AGAIN),
+        ]
+        if services.configuration.folder:
+            chores.append((services.configuration.watch_files, WATCH_INTERVAL))
+    for chore, interval in chores:
+        services.supervisor.spawn("chore", partial(repeat, chore, interval))
+
+
+async def _take_over(runtime: Runtime) -> None:
+    await runtime.services.node.join()
+    await runtime.runner.sessions.take_over_orphans()
+    await runtime.runner.jobs.take_over_orphans()
+
+
+async def _sweep(runtime: Runtime) -> None:
+    runtime.runner.results.forget_stale()
+    await runtime.store.sweep(runtime.now())
+
+
+async def _prune(runtime: Runtime) -> None:
+    await runtime.store.usage.prune(runtime.now() - runtime.workspace.limits.usage_retention)
+    await runtime.store.nodes.sweep()
+
+
+async def _close(runtime: Runtime, long_lived: bool) -> None:
+    await runtime.drain()
+    try:
+        await runtime.services.node.leave()
+        await runtime.store.usage.flush()
+        # Where no gateway ever runs for long, this is the only time that the store is tidied.
+        await _prune(runtime)
+        if not long_lived:
+            await _sweep(runtime)
+    except StoreUnavailable as error:
+        logger.warning("the store was unavailable at shutdown: %s", error)
