@@ -14,12 +14,6 @@ class Unusable(Exception):
     """One operation cannot become a tool. The message is the reason."""
 
 
-class _Reference(str):
-    """The text of a `$ref`, which knows the document that it was written in."""
-
-    base: str
-
-
 def mapping(value: Json) -> JsonObject:
     """Return what should be a mapping, or an empty one."""
     return value if isinstance(value, dict) else {}
@@ -49,6 +43,7 @@ class References:
         self._locate = locate
         self._read = read
         self._documents: dict[str, Json | BadDescription] = {}
+        self._bases: dict[int, str] = {}  # the document of each reference, by its id
         self._anchors: dict[tuple[str, str], JsonObject] = {}
         self._targets: dict[tuple[str, str], Json] = {}
         self.root = self._document(source)
@@ -67,18 +62,17 @@ class References:
 
     def target(self, node: JsonObject) -> Json:
         """Return what a `$ref` points at, which may be another."""
-        reference: _Reference = node["$ref"]
-        if (key := (reference.base, reference)) not in self._targets:
-            self._targets[key] = self._look_up(reference)
+        if (key := (node["$ref"].strip(), self._bases[id(node)])) not in self._targets:
+            self._targets[key] = self._look_up(*key)
         return self._targets[key]
 
-    def _look_up(self, reference: _Reference) -> Json:
+    def _look_up(self, reference: str, base: str) -> Json:
         address, _, fragment = reference.partition("#")
         # Early Swagger names a definition without saying where it is.
         if address in (definitions := mapping(mapping(self.root).get("definitions"))):
             return definitions[address]
         try:
-            location = self._locate(address, reference.base)
+            location = self._locate(address, base)
             found = self._document(location)
         except BadDescription as error:
             raise Unusable(str(error)) from error
@@ -105,7 +99,7 @@ class References:
     def _document(self, location: str) -> Json:
         if location not in self._documents:
             try:
-                self._documents[location] = self._marked(load_yaml(self._read(location)), location)
+                self._documents[location] = self._indexed(load_yaml(self._read(location)), location)
             except BadDescription as error:
                 self._documents[location] = error
             except YamlError as error:
@@ -116,16 +110,15 @@ class References:
             raise BadDescription(str(document))
         return document
 
-    def _marked(self, document: Json, location: str) -> Json:
+    def _indexed(self, document: Json, location: str) -> Json:
         pending = [document]
         while pending:
             node = pending.pop()
             if isinstance(node, list):
                 pending += node
             elif isinstance(node, dict):
-                if isinstance(node.get("$ref"), str):
-                    node["$ref"] = _Reference(node["$ref"].strip())
-                    node["$ref"].base = location
+                if is_reference(node):
+                    self._bases[id(node)] = location
                 if isinstance(node.get("$anchor"), str):
                     self._anchors[location, node["$anchor"]] = node
                 pending += node.values()
@@ -134,7 +127,7 @@ class References:
 
 def is_reference(node: Json) -> bool:
     """Whether a node is a reference, rather than a mapping with a property named `$ref`."""
-    return isinstance(node, dict) and isinstance(node.get("$ref"), _Reference)
+    return isinstance(node, dict) and isinstance(node.get("$ref"), str)
 
 
 def _shown(reference: str) -> str:

@@ -11,7 +11,7 @@ _COLLECTION_FORMATS: dict[str, JsonObject] = {
     "pipes": {"style": "pipeDelimited"},
     "multi": {},
 }
-_NOT_OF_THE_SCHEMA = ("name", "in", "required", "schema", "collectionFormat", "allowEmptyValue")
+_NOT_OF_THE_SCHEMA = ("name", "in", "required", "schema", "collectionFormat")
 
 
 def restate_parameter(parameter: JsonObject) -> JsonObject:
@@ -43,7 +43,7 @@ def restate_body(parameters: list[JsonObject], consumes: Json) -> JsonObject:
     )
     is_multipart = has_file or (MULTIPART in offered and FORM not in offered)
     schema = {
-        "properties": {name: each.get("schema", {}) for name, each in fields.items()},
+        "properties": {name: mapping(each.get("schema")) for name, each in fields.items()},
         "required": [name for name, each in fields.items() if is_set(each.get("required"))],
     }
     media = {"schema": schema, "encoding": fields}

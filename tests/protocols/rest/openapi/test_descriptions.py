@@ -78,6 +78,7 @@ async def test_descriptions_are_kept_as_they_are(bench):
     ("written", "published"),
     [
         ({"default": 5, "description": "Size"}, {"description": "Size. Default: `5`."}),
+        ({"enum": [{"$ref": "data"}]}, {"enum": [{"$ref": "data"}]}),
         ({"type": "integer", "format": "int64"}, {"type": "integer"}),
         ({"type": "integer", "enum": ["1"]}, {"type": "integer", "enum": [1]}),
         ({"type": "string", "enum": [1, True]}, {"type": "string", "enum": ["1", "true"]}),
