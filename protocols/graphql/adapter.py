@@ -1,6 +1,5 @@
 """The GraphQL adapter."""
 
-import re
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from crank.protocols.contract import (
     TransportBehavior,
 )
 from crank.protocols.errors import ConfigError
+from crank.protocols.graphql.clients import Clients
 from crank.protocols.graphql.config import GraphQLRequest, GraphQLUpstream
 from crank.protocols.graphql.documents import parse_query, variable_names
 from crank.protocols.graphql.endpoint import JSON_HEADERS, execute
@@ -28,13 +28,10 @@ from crank.protocols.graphql.subscriptions import (
     subscribe_over_websocket,
 )
 from crank.protocols.headers import header_name, mask_headers, merge_headers
-from crank.protocols.http.client import HttpClient
 from crank.protocols.jsontext import Json, JsonObject
 from crank.protocols.secrets import REDACTED, looks_secret
 from crank.protocols.settings import MIB, templates_in
 from crank.protocols.templates import Scope, render, render_text
-from crank.protocols.ws.address import Address
-from crank.protocols.ws.client import WebSocketClient
 
 MAX_SCHEMA_BYTES = 64 * MIB
 
@@ -44,43 +41,28 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
 
     def __init__(self, upstream: GraphQLUpstream, context: AdapterContext) -> None:
         self._upstream = upstream
-        self._root = context.root
+        self._context = context
         self._settings = Scope(context.secrets)
         self._schema: GraphQLSchema | None = None
-        self._http = HttpClient(upstream, context, render_text(upstream.url, self._settings))
-        subscriptions = upstream.subscriptions
-        self._sockets = WebSocketClient(
-            upstream, context, self._http.credentials, subscriptions.heartbeat
-        )
-        self._events = self._http
-        url, key = render_text(subscriptions.url or "", self._settings), ("subscriptions", "url")
-        self._socket_address: Address | None = None
-        if subscriptions.transport == "websocket":
-            url = re.sub("^http", "ws", url or self._http.url, flags=re.IGNORECASE)
-            self._socket_address = Address.parse(url, key)
-        elif url:
-            self._events = HttpClient(upstream, context, url, key=key)
-            self._events.credentials = self._http.credentials
+        self._prepared: Clients | None = None
+
+    @property
+    def _clients(self) -> Clients:
+        assert self._prepared is not None, "`prepare` runs before anything else"
+        return self._prepared
 
     async def prepare(self) -> None:
-        subscriptions = self._upstream.subscriptions
-        if subscriptions.transport == "sse" and subscriptions.connection_params:
-            raise ConfigError(
-                "only WebSocket subscriptions have connection parameters",
-                path=("subscriptions", "connection_params"),
-                fix="over SSE, use the upstream's `headers` or `auth`",
-            )
-        await self._http.prepare()
+        self._prepared = self._prepared or Clients(self._upstream, self._context)
+        await self._clients.http.prepare()
         if self._upstream.schema is not None:
             name = render_text(self._upstream.schema, self._settings)
             self._schema = await trio.to_thread.run_sync(
-                _read_schema, self._root, name, abandon_on_cancel=True
+                _read_schema, self._context.root, name, abandon_on_cancel=True
             )
 
     async def aclose(self) -> None:
-        await self._http.aclose()
-        if self._events is not self._http:
-            await self._events.aclose()
+        if self._prepared is not None:
+            await self._prepared.aclose()
 
     def describe(self, request: GraphQLRequest) -> Description:
         query = parse_query(request.query, request.operation_name)
@@ -88,7 +70,11 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
         for name in request.headers:
             header_name(name)
         streams = query.kind is OperationType.SUBSCRIPTION
-        if streams and self._socket_address and render(self._upstream.proxy, self._settings):
+        if (
+            streams
+            and self._clients.socket_address
+            and render(self._upstream.proxy, self._settings)
+        ):
             raise ConfigError(
                 "a subscription over WebSocket cannot go through the upstream's proxy",
                 path=("query",),
@@ -111,14 +97,14 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
     def preview(self, call: Call[GraphQLRequest]) -> JsonObject:
         headers, operation = self._headers(call), _operation(call)
         kind = parse_query(call.request.query, call.request.operation_name).kind
-        client, own = self._http, JSON_HEADERS
+        client, own = self._clients.http, JSON_HEADERS
         if kind is OperationType.SUBSCRIPTION:
-            if self._socket_address is not None:
-                shown = self._sockets.preview(self._socket_address, headers)
+            if self._clients.socket_address is not None:
+                shown = self._clients.sockets.preview(self._clients.socket_address, headers)
                 if names := self._upstream.subscriptions.connection_params:
                     shown["connection_params"] = dict.fromkeys(names, REDACTED)
                 return shown | {"subscribe": operation}
-            client, own = self._events, SSE_HEADERS
+            client, own = self._clients.events, SSE_HEADERS
         grant = client.credentials.masked()
         return {
             "method": "POST",
@@ -128,17 +114,21 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
         }
 
     async def call(self, call: Call[GraphQLRequest]) -> Reply:
-        return Reply(await execute(self._http, self._headers(call), _operation(call)))
+        return Reply(await execute(self._clients.http, self._headers(call), _operation(call)))
 
     def stream(
         self, call: Call[GraphQLRequest], resume: Json = None
     ) -> AbstractAsyncContextManager[Stream]:
         headers, operation = self._headers(call), _operation(call)
-        if self._socket_address is None:
+        if self._clients.socket_address is None:
             limit = self._upstream.max_message_bytes
-            return subscribe_over_sse(self._events, headers, operation, limit)
+            return subscribe_over_sse(self._clients.events, headers, operation, limit)
         return subscribe_over_websocket(
-            self._sockets, self._socket_address, headers, self._connection_params(), operation
+            self._clients.sockets,
+            self._clients.socket_address,
+            headers,
+            self._connection_params(),
+            operation,
         )
 
     def _headers(self, call: Call[GraphQLRequest]) -> dict[str, str]:

@@ -35,6 +35,7 @@ from crank.protocols.importing import (
 from crank.protocols.jsontext import JsonObject, encode, to_text
 from crank.protocols.secrets import Secrets
 from crank.protocols.settings import MIB
+from crank.protocols.templates import escape_literal
 
 UNKNOWN_URL = "https://example.invalid/graphql"
 INTROSPECTION_SECONDS = 60.0
@@ -47,6 +48,8 @@ _FEDERATION_FIELDS = ("_entities", "_service")
 
 async def import_graphql(request: ImportRequest) -> Imported:
     """Raises `BadDescription`."""
+    if request.url and not re.match(r"https?://|\$\{", request.url, re.IGNORECASE):
+        raise BadDescription("--url must be an http:// or https:// address.")
     data, endpoint = await _obtain(request)
     if not is_introspection(data):
         for path in await trio.to_thread.run_sync(_included_files, request):
@@ -152,11 +155,14 @@ def _import(request: ImportRequest, data: bytes, endpoint: str | None) -> Import
                 skipped.append(Skipped(name, error.message))
     url = request.url
     if url is None and endpoint is not None:
-        url = endpoint.partition("?")[0]
+        url = escape_literal(endpoint.partition("?")[0])
         if urlsplit(endpoint).query:
             notes.append("The URL's query may hold a credential, so it is left out of `url`.")
     if url is None:
-        notes.append("A schema has no address. Set the upstream's `url`.")
+        notes.append(
+            f"A schema has no address, so `url` says {UNKNOWN_URL}. "
+            "Edit it, or import again with --url."
+        )
     if schema.subscription_type is not None:
         notes.append(
             "Subscriptions use graphql-transport-ws at the same address. If the server differs, "

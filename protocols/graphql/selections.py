@@ -22,7 +22,7 @@ from graphql import (
 )
 
 MAX_DEPTH = 3  # of objects; the wrappers of a page of results are not counted
-MAX_FIELDS = 60  # the result's own scalars may pass it
+MAX_FIELDS = 60  # no object is begun past it; the result's own scalars are all taken
 MAX_FRAGMENTS = 12  # on one union or interface
 
 _WRAPPERS = frozenset({"edges", "node", "nodes", "items"})
@@ -61,10 +61,9 @@ def select(schema: GraphQLSchema, head: str, root_field: GraphQLField) -> list[s
     waiting, room = deque([top]), MAX_FIELDS
     while waiting:
         selection = waiting.popleft()
-        fields = _fields(selection)
-        size = sum(is_leaf_type(get_named_type(each.type)) for each in fields.values())
-        if size <= room or selection.depth == 1:
-            room -= size
+        if room > 0 or selection.depth == 1:
+            fields = _fields(selection)
+            room -= sum(is_leaf_type(get_named_type(each.type)) for each in fields.values())
             _fill(schema, selection, fields)
             waiting += selection.children
     return top.lines() or [f"{head} {{ __typename }}"]

@@ -5,7 +5,7 @@ import re
 from crank.protocols.errors import ConfigError
 from crank.protocols.expressions import BadExpression, Expression
 from crank.protocols.jsontext import Json, to_text
-from crank.protocols.templates import Placeholder, Scope, as_text, parse, render_text
+from crank.protocols.templates import Placeholder, Scope, as_text, parse, required
 
 _HOLE = "\0"
 _HOLE_OR_QUOTED = re.compile(rf"""{_HOLE}|(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
@@ -23,13 +23,13 @@ class Condition:
 
     def bind(self, scope: Scope) -> Expression:
         """Fill in the placeholders, each of which needs a value."""
-        return self._compile([_value_of(each, scope) for each in self.placeholders])
+        return self._compile([required(each, scope) for each in self.placeholders])
 
     def require_arguments(self, scope: Scope) -> None:
         """Raise `InvalidArguments` now if `bind` would, for a condition that is bound late."""
         for each in self.placeholders:
             if each.source == "args":
-                _value_of(each, scope)
+                required(each, scope)
 
     def _compile(self, values: list[Json]) -> Expression:
         remaining = iter(values)
@@ -52,11 +52,6 @@ class Condition:
             return Expression(_HOLE_OR_QUOTED.sub(fill, self._text))
         except BadExpression as error:
             raise ConfigError(f"this is not valid JMESPath: {error}", path=self._key) from None
-
-
-def _value_of(placeholder: Placeholder, scope: Scope) -> Json:
-    render_text(placeholder.text, scope)  # for its error about a missing value
-    return scope.look_up(placeholder)
 
 
 def _literal(value: Json) -> str:

@@ -56,9 +56,12 @@ def _import(document: Document, request: ImportRequest) -> Imported:
     if not operations and not skipped:
         raise BadDescription("The description has no operations.")
     notes = list(document.notes)
-    url = request.url or _valid(servers.url())
+    url = _given(request.url) if request.url else _valid(servers.url())
     if url is None:
-        notes.append("The description has no server's address. Set the upstream's `url`.")
+        notes.append(
+            f"The description has no server's address, so `url` says {UNKNOWN_URL}. "
+            "Edit it, or import again with --url."
+        )
     upstream = {"protocol": "websocket", "url": url or UNKNOWN_URL}
     if title := text_of(document.mapping(document.root, "info"), "title"):
         upstream["description"] = title
@@ -70,6 +73,13 @@ def _import(document: Document, request: ImportRequest) -> Imported:
         credentials={"auth": auth} if auth else {},
         notes=notes,
     )
+
+
+def _given(url: str) -> str:
+    url = re.sub("^http", "ws", url, flags=re.IGNORECASE)
+    if "${" not in url and _valid(url) is None:
+        raise BadDescription("--url must be a ws:// or wss:// address, without a user name.")
+    return url
 
 
 def _valid(url: str | None) -> str | None:

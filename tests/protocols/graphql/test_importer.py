@@ -127,3 +127,16 @@ async def test_a_schema_in_several_files_needs_their_folder(queries, tmp_path):
     assert await queries("type Query { me: User }", include=(tmp_path,)) == [
         "query me { me { id } }"
     ]
+
+
+async def test_a_given_url_must_be_http(queries):
+    with pytest.raises(BadDescription, match="--url"):
+        await queries(graphql.SDL, url="example.com/graphql")
+
+
+async def test_a_wide_object_in_a_payload_is_not_left_out(queries):
+    fields = " ".join(f"f{n}: Int" for n in range(70))
+    [query] = await queries(
+        f"type Mutation {{ add: Added }} type Added {{ ok: Int, it: It }} type It {{ {fields} }}"
+    )
+    assert "f69" in query

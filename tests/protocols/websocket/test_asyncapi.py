@@ -167,3 +167,11 @@ async def test_an_unreadable_file_costs_only_what_needs_it(imported):
 async def test_what_cannot_be_imported_says_why(imported, description, words):
     with pytest.raises(BadDescription, match=words):
         await imported(description)
+
+
+async def test_a_given_url_is_made_a_websockets_or_refused(imported):
+    description = {"asyncapi": "2.0.0", "channels": {"a": {"subscribe": {}}}}
+    result = await imported(description, url="https://example.com/feed")
+    assert result.upstream["url"] == "wss://example.com/feed"
+    with pytest.raises(BadDescription, match="--url"):
+        await imported(description, url="example.com")
