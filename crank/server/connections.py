@@ -34,6 +34,7 @@ IDLE_TIMEOUT = 75.0
 STALL_TIMEOUT = 60.0
 # At shutdown, how long the last responses have to leave.
 FLUSH_TIMEOUT = 1.0
+_SLICE = 256 * 1024
 _WARNING_INTERVAL = 60.0
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
@@ -74,16 +75,20 @@ class _Connection(TCPServer):
             return
         if not data:
             return
+        await trio.lowlevel.checkpoint_if_cancelled()  # or an app that only writes never stops
         try:
             self.send_lock.acquire_nowait()
         except trio.WouldBlock:
             await self.send_lock.acquire()
         try:
-            with trio.CancelScope(shield=True):  # half a write would corrupt the connection
-                await self.stream.send_all(data)
+            for start in range(0, len(data), _SLICE):
+                # Shielded, since half a write would corrupt the connection.
+                with trio.fail_after(STALL_TIMEOUT, shield=True):
+                    await self.stream.send_all(data[start : start + _SLICE])
+        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+            await trio.aclose_forcefully(self.stream)
+        else:
             return
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            pass
         finally:
             self.send_lock.release()
         await self.protocol.handle(Closed())
@@ -170,7 +175,7 @@ class _Server:
 
     async def _run(self, connection: _Connection, stream: trio.SocketStream) -> None:
         try:
-            if hasattr(socket, "TCP_USER_TIMEOUT"):
+            if hasattr(socket, "TCP_USER_TIMEOUT"):  # finds a dead peer before its buffers fill
                 milliseconds = int(STALL_TIMEOUT * 1000)
                 stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
             await connection.run()

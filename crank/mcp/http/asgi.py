@@ -109,16 +109,15 @@ class Exchange:
         headers = [*self.reply_headers, *_EVENT_STREAM]
         async with open_background() as background:
             background.start_soon(self._cancel_on_disconnect, background.cancel_scope)
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
             with trio.CancelScope() as writing:
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
                 yield writing
-            with trio.CancelScope(
-                shield=True
-            ):  # servers report a finished response as a disconnect
+            # Shielded, because a server reports a finished response as a disconnect.
+            with trio.CancelScope(shield=True):
                 await self._send({"type": "http.response.body"})
 
     async def write(self, events: bytes) -> None:
-        """Send part of a stream. Cancellation never cuts it in the middle of an event."""
+        """Send part of a stream."""
         await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
     async def _cancel_on_disconnect(self, scope: trio.CancelScope) -> None:

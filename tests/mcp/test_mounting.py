@@ -1,0 +1,62 @@
+"""The endpoint as an ASGI app in a host's own server."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+import trio
+from hypercorn.config import Config
+from hypercorn.middleware.dispatcher import TrioDispatcherMiddleware
+from hypercorn.trio import serve
+
+from crank.mcp import open_mcp_app
+from crank.runtime.opening import open_runtime
+from tests.gateway import LEGACY, MODERN, RawClient, connect, http_client
+
+
+@asynccontextmanager
+async def stock_hypercorn(app):
+    config, stop = Config.from_mapping(bind="127.0.0.1:0", errorlog=None), trio.Event()
+    async with trio.open_nursery() as nursery:
+        [url] = await nursery.start(partial(serve, app, config, shutdown_trigger=stop.wait))
+        yield url
+        stop.set()
+
+
+async def test_it_serves_wherever_it_is_mounted(folder):
+    async with (
+        open_runtime(folder, store="memory") as runtime,
+        open_mcp_app(runtime) as app,
+        stock_hypercorn(TrioDispatcherMiddleware({"/agents/tools": app})) as url,
+    ):
+        for version in (LEGACY, MODERN):
+            async with connect(f"{url}/agents/tools", version) as client:
+                assert (await client.call("watch"))["item_count"] == 3
+        async with connect(f"{url}/agents/tools/polite") as client:
+            assert (await client.ask("server/discover"))["result"]["instructions"] == "Be polite."
+            foreign = await client.post(client.tool_call("greet"), {"origin": "http://a.example"})
+            assert foreign.status_code == 403
+
+
+async def test_a_host_names_the_caller_who_then_owns_sessions_and_tasks(folder):
+    async def identify(headers, toolset):
+        return f"user:{headers['x-user']}"
+
+    async with (
+        open_runtime(folder, store="memory") as runtime,
+        open_mcp_app(runtime, prefix="/mcp", identify=identify) as app,
+        stock_hypercorn(app) as url,
+        http_client(headers={"x-user": "a"}) as first_http,
+        http_client(headers={"x-user": "b"}) as second_http,
+    ):
+        first, second = (RawClient(it, f"{url}/mcp", LEGACY) for it in (first_http, second_http))
+        assert "list" in (await first.initialize()).json()["result"]["capabilities"]["tasks"]
+        await second.initialize()
+        task = (await first.ask("tools/call", {"name": "export", "task": {}}))["result"]["task"]
+        [listed] = (await first.ask("tasks/list"))["result"]["tasks"]
+        assert listed["taskId"] == task["taskId"]
+        assert (await second.ask("tasks/list"))["result"] == {"tasks": []}
+        assert (await second.ask("tasks/get", {"taskId": task["taskId"]}))["error"][
+            "code"
+        ] == -32602
+        borrowed = await second.post(second.message("ping"), {"mcp-session-id": first.session_id})
+        assert borrowed.status_code == 404

@@ -1,0 +1,3 @@
+from tests.mcp.sample import folder, gateway, key, legacy, modern, upstream, workspace
+
+__all__ = ["folder", "gateway", "key", "legacy", "modern", "upstream", "workspace"]

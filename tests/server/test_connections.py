@@ -1,0 +1,211 @@
+"""Faults of hypercorn and Quart as they come, each of which the server must not have."""
+
+import errno
+from contextlib import asynccontextmanager
+
+import h2.config
+import h2.connection
+import h2.events
+import pytest
+import trio
+from quart import websocket
+from trio_websocket import open_websocket_url
+
+from crank.server import connections
+from crank.server.app import create_web_app, route
+from crank.server.connections import serve_app
+from crank.server.listening import resolve
+from tests.gateway import PATIENCE, http_client, until
+
+GET = b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+class Site:
+    def __init__(self):
+        self.web = web = create_web_app()
+        self.chunks_sent = 0
+        self.flood_ended = False
+
+        @web.get("/hello")
+        async def hello():
+            return "hello"
+
+        @web.get("/crash")
+        async def crash():
+            raise RuntimeError("a handler's fault")
+
+        @web.get("/slow")
+        async def slow():
+            async def events():
+                yield "first "
+                await trio.sleep(3600)
+                yield "last"
+
+            return events()
+
+        @web.get("/flood")
+        async def flood():
+            async def chunks():
+                try:
+                    while True:
+                        self.chunks_sent += 1
+                        yield b"x" * 1024 * 1024
+                finally:
+                    self.flood_ended = True
+
+            return chunks()
+
+        @web.websocket("/echo")
+        async def echo():
+            while True:
+                await websocket.send(await websocket.receive())
+
+    @asynccontextmanager
+    async def serving(self):
+        address = resolve("127.0.0.1")
+        with address.listen(0) as listening:
+            self.url, self.port = address.url(listening), listening.getsockname()[1]
+            async with serve_app(route(None, self.web), listening):
+                yield self
+
+    async def send(self, data):
+        stream = await trio.open_tcp_stream("127.0.0.1", self.port)
+        await stream.send_all(data)
+        return stream
+
+    async def assert_serving(self):
+        async with http_client() as http:
+            assert (await http.get(f"{self.url}/hello")).text == "hello"
+
+    async def stall(self):
+        """Ask for a flood, and read none of it until the server can write no more."""
+        stream = await self.send(GET % b"/flood")
+        await until(lambda: self.chunks_sent)
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        return stream
+
+
+@pytest.fixture
+async def site():
+    async with Site().serving() as served:
+        yield served
+
+
+async def read_to_end(stream):
+    data = b""
+    with stream.socket, trio.fail_after(PATIENCE):
+        try:
+            async for chunk in stream:
+                data += chunk
+        except trio.BrokenResourceError:
+            pass
+    return data
+
+
+def http2_client(path=None):
+    client = h2.connection.H2Connection(h2.config.H2Configuration())
+    client.initiate_connection()
+    if path:
+        headers = {":method": "GET", ":scheme": "http", ":authority": "localhost", ":path": path}
+        client.send_headers(1, list(headers.items()), end_stream=True)
+    return client
+
+
+async def test_a_non_ascii_path_in_http2_ends_only_its_connection(site):
+    await read_to_end(await site.send(http2_client("/é").data_to_send()))
+    await site.assert_serving()
+
+
+async def test_a_non_ascii_subprotocol_ends_only_its_connection(site):
+    handshake = (
+        "GET /echo HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+        "Sec-WebSocket-Protocol: é\r\n\r\n"
+    )
+    await read_to_end(await site.send(handshake.encode()))
+    await site.assert_serving()
+
+
+async def test_a_handlers_fault_is_a_500(site):
+    async with http_client() as http:
+        assert (await http.get(f"{site.url}/crash")).status_code == 500
+    await site.assert_serving()
+
+
+async def test_head_pipelining_http2_and_websockets_work(site):
+    last = b"HEAD /hello HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    answers = await read_to_end(await site.send(GET % b"/hello" + last))
+    assert (answers.count(b"HTTP/1.1 200"), answers.count(b"hello")) == (2, 1)
+
+    client, events = http2_client("/hello"), []
+    async with await site.send(client.data_to_send()) as stream:
+        while not any(isinstance(event, h2.events.StreamEnded) for event in events):
+            events += client.receive_data(await stream.receive_some())
+    assert b"hello" in [event.data for event in events if isinstance(event, h2.events.DataReceived)]
+
+    async with open_websocket_url(f"ws://127.0.0.1:{site.port}/echo") as echo:
+        await echo.send_message("hello")
+        assert await echo.get_message() == "hello"
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [b"", b"GET /hel", GET % b"/hello", http2_client().data_to_send()],
+    ids=["silent", "slow headers", "after a response", "http2"],
+)
+async def test_an_idle_connection_is_closed(site, monkeypatch, opening):
+    monkeypatch.setattr(connections, "IDLE_TIMEOUT", 0.2)
+    answer = await read_to_end(await site.send(opening))
+    assert answer.endswith(b"hello") == (opening == GET % b"/hello")
+
+
+async def test_a_stream_may_be_quiet_for_an_hour(mock_clock):
+    async with Site().serving() as site, await site.send(GET % b"/slow") as stream:
+        data = b""
+        while b"first" not in data:
+            data += await stream.receive_some()
+        await trio.testing.wait_all_tasks_blocked()
+        for _ in range(2):
+            mock_clock.jump(1800)
+            await trio.testing.wait_all_tasks_blocked()
+        assert b"last" in await stream.receive_some()
+        mock_clock.rate = 1
+
+
+async def test_a_client_that_stops_reading_does_not_hold_up_shutdown(monkeypatch):
+    monkeypatch.setattr(connections, "FLUSH_TIMEOUT", 0.05)
+    with trio.fail_after(PATIENCE):
+        async with Site().serving() as site:
+            stream = await site.stall()
+    await stream.aclose()
+    assert site.flood_ended
+
+
+async def test_a_client_that_stops_reading_is_dropped(site, monkeypatch):
+    monkeypatch.setattr(connections, "STALL_TIMEOUT", 0.2)
+    async with await site.stall():
+        await until(lambda: site.flood_ended)
+
+
+async def test_past_the_limit_connections_get_503_and_one_warning(monkeypatch, caplog):
+    monkeypatch.setattr(connections, "connection_limit", lambda: 1)
+    async with Site().serving() as site, await site.send(b"") as first:
+        for _ in range(3):
+            assert (await read_to_end(await site.send(b""))).startswith(b"HTTP/1.1 503")
+        await first.send_all(GET % b"/hello")
+        assert (await first.receive_some()).startswith(b"HTTP/1.1 200")
+    assert caplog.text.count("Refusing connections") == 1
+
+
+async def test_running_out_of_descriptors_warns_once_and_passes(monkeypatch, caplog):
+    accept, failures = trio.SocketListener.accept, [errno.EMFILE] * 3
+
+    async def starved(listener):
+        if failures:
+            raise OSError(failures.pop(), "Too many open files")
+        return await accept(listener)
+
+    monkeypatch.setattr(trio.SocketListener, "accept", starved)
+    async with Site().serving() as site:
+        await site.assert_serving()
+    assert caplog.text.count("Too many open files") == 1
