@@ -88,13 +88,19 @@ def read_body(
         schema = _opaque(encoding, media_type, merge_keywords(parts))
     elif _is_flat(parts, members) and (required or (expected and not members.required)):
         body.fields = _fields(members)
-    if not body.arguments:
-        if described := text(declared.get("description")):
-            schema["description"] = described
-        # A required object with nothing to fill in is sent as `{}`.
-        is_empty = required and members.others == [False] and encoding == "json"
-        body.whole = None if is_empty else Argument("body", "body", schema, required)
+    if body.arguments:
+        return body
+    # An object with nothing to fill in needs no argument.
+    if encoding in ("json", "form") and members.others == [False] and _is_empty(parts, members):
+        return body if required else None
+    if described := text(declared.get("description")):
+        schema["description"] = described
+    body.whole = Argument("body", "body", schema, required)
     return body
+
+
+def _is_empty(parts: list[JsonObject], members: Members) -> bool:
+    return types_of(parts) == ["object"] and not unions_of(parts) and not _fields(members)
 
 
 def _encoding(media_type: str, schema: JsonObject) -> str:

@@ -127,6 +127,9 @@ def _argument(parameter: JsonObject, references: References, inputs: Inputs) -> 
     types = types_of(inputs.merger().parts([schema]) or [])
     if types and {"array", "object"}.isdisjoint(types):
         style = {"style": style["style"]} if style.get("style") in _FOR_SCALARS else {}
-    if place == "path" and types in (["string"], ["array"]) and "enum" not in schema:
-        schema.setdefault("minLength" if types == ["string"] else "minItems", 1)
+    # A path's segment cannot be empty, and an empty array would send nothing.
+    if place == "path" and types == ["string"] and "enum" not in schema:
+        schema.setdefault("minLength", 1)
+    if required and types == ["array"] and style.get("style") != "json":
+        schema.setdefault("minItems", 1)
     return Argument(parameter["name"], place, schema, required, style)

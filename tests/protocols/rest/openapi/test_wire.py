@@ -177,6 +177,19 @@ async def test_an_optional_body_is_whole_or_absent(send):
     assert await send(operation, {"body": {}}) == "invalid_arguments"
 
 
+async def test_a_closed_object_is_an_argument_only_if_it_has_something_to_fill_in(send):
+    empty = {"type": "object", "additionalProperties": False}
+    assert (await send({"requestBody": json_body(empty)}, {})).body == b"{}"
+    assert await send(content(FORM, empty), {"body": {}}) == "invalid_arguments"
+    union = {"requestBody": json_body({"oneOf": [{**empty, **NAMED}, empty]})}
+    assert (await send(union, {"body": {"name": "a"}})).body == b'{"name":"a"}'
+
+
+async def test_a_required_parameter_cannot_vanish_as_an_empty_array(send):
+    operation = {"parameters": [parameter("ids", "query", TEXTS, required=True)]}
+    assert await send(operation, {"ids": []}) == "invalid_arguments"
+
+
 async def test_null_is_sent_where_it_is_allowed(send):
     body = json_body({"properties": {"a": {**TEXT, "nullable": True}, "b": TEXT}})
     assert (await send({"requestBody": body}, {"a": None})).body == b'{"a":null}'
