@@ -24,7 +24,7 @@ from crank.protocols.settings import KIB
 from crank.protocols.soap import envelope as envelopes
 from crank.protocols.soap.bundle import is_url
 from crank.protocols.soap.config import SoapRequest, SoapUpstream
-from crank.protocols.soap.model import Metadata, Target, secured
+from crank.protocols.soap.model import Message, Metadata, Target, secured
 from crank.protocols.soap.replies import read_reply
 from crank.protocols.soap.schema import input_schema
 from crank.protocols.soap.shapes import loose_layout
@@ -92,7 +92,9 @@ class SoapAdapter(Adapter[SoapRequest]):
         target = self._target(call.request)
         client = self._client(target)
         grant = client.credentials.masked()
-        envelope = self._envelope(call, target, client.url, _body(call))
+        soap_headers = self._soap_headers(call, target.operation.input)
+        envelope = self._write(call.request, target, _body(call), soap_headers)
+        self._seal(envelope, target, client.url)
         headers = grant.add_to_headers(mask_headers(self._headers(call, target)))
         return {
             "method": "POST",
@@ -105,16 +107,18 @@ class SoapAdapter(Adapter[SoapRequest]):
         """Send one message and read the answer."""
         target = self._target(call.request)
         client = self._client(target)
-        body = _body(call)
-        write = partial(self._envelope, call, target, client.url, body)
-        envelope = await _run(write, inline=len(encode(body)) <= INLINE_ARGUMENT_BYTES)
+        values = _body(call), self._soap_headers(call, target.operation.input)
+        write = partial(self._write, call.request, target, *values)
+        envelope = await _run(write, inline=len(encode(values)) <= INLINE_ARGUMENT_BYTES)
+        self._seal(envelope, target, client.url)
         content = etree.tostring(envelope, xml_declaration=True, encoding="utf-8")
         request = HttpRequest("POST", client.url, self._headers(call, target), content)
         async with client.open(request) as response:
             data = await response.read()
         read = partial(read_reply, response, data, target.operation, self._metadata.types)
         # References can make a small encoded reply large.
-        is_small = len(data) <= INLINE_REPLY_BYTES and b"ref=" not in data
+        is_encoded = (target.operation.output or target.operation.input).encoding_style is not None
+        is_small = len(data) <= INLINE_REPLY_BYTES and not is_encoded
         return Reply(await _run(read, inline=is_small))
 
     async def aclose(self) -> None:
@@ -158,35 +162,39 @@ class SoapAdapter(Adapter[SoapRequest]):
         own = merge_headers(self._upstream, call, call.request.headers)
         return envelopes.http_headers(target) | own
 
-    def _envelope(self, call: Call[SoapRequest], target: Target, url: str, body: Json) -> Node:
-        message = target.operation.input
+    def _soap_headers(self, call: Call[SoapRequest], message: Message) -> JsonObject:
         shared = {
             name: template
             for name, template in self._upstream.soap_headers.items()
             if envelopes.declared_header(message, name) or name in self._undeclared_headers
         }
+        rendered = render(shared, self._scope)
+        envelopes.remember_credentials(rendered, self._context.secrets)
         # Keyed by element, so that the request's own replaces the upstream's under either name.
-        headers = {
-            (
-                declared.key if (declared := envelopes.declared_header(message, name)) else name
-            ): value
-            for templates in (shared, call.request.soap_headers)
-            for name, value in render(templates, call.scope).items()
+        return {
+            envelopes.header_key(message, name): value
+            for headers in (rendered, render(call.request.soap_headers, call.scope))
+            for name, value in headers.items()
         }
+
+    def _write(self, request: SoapRequest, target: Target, body: Json, headers: JsonObject) -> Node:
         try:
-            envelope = envelopes.build_envelope(target, self._metadata.types, body, headers)
+            return envelopes.build_envelope(target, self._metadata.types, body, headers)
         except BadValue as error:
-            name = error.path[1] if error.path[:1] == ("soap_headers",) else None
-            if name in shared and name not in call.request.soap_headers:
+            message = target.operation.input
+            own = [envelopes.header_key(message, name) for name in request.soap_headers]
+            if error.path[:1] == ("soap_headers",) and error.path[1] not in own:
                 raise ConfigError(error.fault, path=error.path) from None
             raise
+
+    def _seal(self, envelope: Node, target: Target, url: str) -> None:
         if target.operation.addressing_action is not None:
             envelopes.add_addressing(envelope, target.operation.addressing_action, url)
         if (token := self._upstream.ws_security) is not None:
-            password = self._context.secrets.remember(render_text(token.password, self._scope))
             username = render_text(token.username, self._scope)
+            password = render_text(token.password, self._scope)
+            envelopes.remember_credentials({"password": password}, self._context.secrets)
             envelopes.add_security(envelope, evolve(token, username=username, password=password))
-        return envelope
 
 
 def _body(call: Call[SoapRequest]) -> Json:

@@ -14,7 +14,9 @@ from zeep.utils import qname_attr
 from zeep.wsdl import definitions, wsdl
 
 from crank.protocols.soap.bundle import DEFINITIONS, Bundle
-from crank.protocols.soap.xmltext import Node
+from crank.protocols.soap.xmltext import Node, local_name
+
+MISSING_MESSAGE = definitions.AbstractMessage(None)  # type: ignore[no-untyped-call]
 
 
 @frozen
@@ -85,10 +87,21 @@ class _Definition(wsdl.Definition):
         pass
 
     def get(self, name: str, key: str, _processed: object = None) -> Any:
-        for definition in (self, *self.wsdl.definitions):
-            if key in getattr(definition, name):
-                return getattr(definition, name)[key]
-        raise IndexError(f"nothing defines {key}")
+        tables = [getattr(definition, name) for definition in (self, *self.wsdl.definitions)]
+        for table in tables:
+            if key in table:
+                return table[key]
+        # Published WSDLs get the namespace of such a reference wrong, and toolkits forgive it.
+        for table in tables:
+            for known, found in table.items():
+                if local_name(known) == local_name(key):
+                    return found
+        # What is missing must cost only the operations that need it.
+        if name == "messages":
+            return MISSING_MESSAGE
+        if name == "port_types":
+            return definitions.PortType(etree.QName(key), {})
+        raise IndexError(key)  # zeep then leaves out the port
 
 
 class _Document:

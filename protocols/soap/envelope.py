@@ -1,5 +1,6 @@
 """Building a request: its envelope, its SOAP headers and its HTTP headers."""
 
+import html
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ from crank.protocols.secrets import REDACTED, Secrets, looks_secret
 from crank.protocols.soap.config import UsernameToken
 from crank.protocols.soap.model import Message, Target, Version
 from crank.protocols.soap.scalars import BadScalar, xml_text
-from crank.protocols.soap.shapes import Element, Types
+from crank.protocols.soap.shapes import TEXT_KEY, UNTYPED_TEXT_KEY, Element, Types
 from crank.protocols.soap.writing import Writer
 from crank.protocols.soap.xmltext import XSD, XSI, Node, local_name, namespace_of, qualify
 
@@ -48,6 +49,23 @@ def declared_header(message: Message, name: str) -> Element | None:
     """Return the header that a message declares under a part's or an element's name."""
     by_tag = (each for each in message.headers.values() if name in (each.tag, each.key))
     return message.headers.get(name) or next(by_tag, None)
+
+
+def header_key(message: Message, name: str) -> str:
+    """Return the one name of a header that has several."""
+    declared = declared_header(message, name)
+    return name if declared is None else declared.key
+
+
+def remember_credentials(value: Json, secrets: Secrets, name: str = "") -> None:
+    """Have the fields of the operator's headers that look secret scrubbed from what comes back."""
+    if isinstance(value, dict):
+        for key, child in value.items():
+            is_text = key in (TEXT_KEY, UNTYPED_TEXT_KEY)
+            remember_credentials(child, secrets, name if is_text else local_name(key))
+    elif isinstance(value, str) and looks_secret(name):
+        # An error page may echo the request as it was sent.
+        secrets.remember(html.escape(secrets.remember(value), quote=False))
 
 
 def http_headers(target: Target) -> dict[str, str]:

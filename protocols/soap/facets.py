@@ -65,6 +65,8 @@ _RESPELLED = {r"\-": "-", "^": r"\^", "$": r"\$"}  # outside a class
 
 def scalar_schema(shape: Scalar) -> JsonObject:
     """Say as keywords what JSON Schema can, and the other facets in words."""
+    if shape.members and not shape.enumeration:
+        return described({"anyOf": list(map(scalar_schema, shape.members))}, shape.doc)
     schema: JsonObject = {"type": _TYPES.get(shape.kind, "string")}
     if shape.item is not None:
         schema["items"] = scalar_schema(shape.item)

@@ -96,6 +96,10 @@ def _not_soap(response: HttpResponse, data: bytes, cause: NotXml) -> UpstreamErr
     what = f"The reply is not a SOAP message: it is {'an HTML page' if is_page else cause}."
     plain = status_error(response, data)
     details = {**plain.details, "content_type": response.media_type}
+    if not is_page and isinstance(text := details.get("body"), str) and text.startswith("<"):
+        # Redaction goes by key, and cannot see into XML that was not read.
+        details = {key: each for key, each in details.items() if not key.startswith("body")}
+        details["body_omitted"] = "unread XML"
     if response.ok:
         hint = ", and whether a login page or a proxy is in the way" if is_page else ""
         advice = f"The operator should check the upstream's address{hint}."

@@ -45,8 +45,9 @@ def write_scalar(shape: Scalar, value: Json) -> str:
 
     Text is taken for any type, and a number for text: `${env.…}` and `${reply.…}` give either.
     """
-    if shape.item is not None and isinstance(value, list):
-        items = [write_scalar(shape.item, each) for each in value]
+    item = next((each.item for each in (shape, *shape.members) if each.item), None)
+    if item is not None and isinstance(value, list):
+        items = [write_scalar(item, each) for each in value]
         if any(len(each.split()) != 1 for each in items):
             raise BadScalar("has an item that is empty or holds a blank")
         text = " ".join(items)

@@ -83,7 +83,9 @@ class _Builder:
                 option["properties"] = {TYPE_KEY: mark, **option["properties"]}
                 option["required"] = [TYPE_KEY, *option.get("required", ())]
                 options.append(option)
-        return described(options[0] if len(options) == 1 else {"anyOf": options}, record.doc)
+        return described(
+            options[0] if len(options) == 1 else {"type": "object", "anyOf": options}, record.doc
+        )
 
     def _objects(self, record: Record) -> list[JsonObject]:
         if layouts := _layouts(record.content):
@@ -128,8 +130,12 @@ class _Builder:
         schema = self._shape(element.shape)
         if not element.nillable or element.shape is None:
             return schema
-        if "$ref" in schema:
-            return {"anyOf": [schema, {"type": "null"}]}
+        if "type" not in schema:
+            # The type is said outside too, for when the branches are too deep to be published.
+            outer = {Record: "object", Array: "array"}.get(type(element.shape))
+            return {"anyOf": [schema, {"type": "null"}]} | (
+                {"type": [outer, "null"]} if outer else {}
+            )
         kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
         schema["type"] = [*kinds, "null"]
         return {**schema, "enum": [*schema["enum"], None]} if "enum" in schema else schema

@@ -50,6 +50,7 @@ class Scalar:
     patterns: tuple[str, ...] = ()  # alternatives, in XML Schema's dialect
     facets: JsonObject = field(factory=dict)  # the others, by their XML Schema names
     item: "Scalar | None" = None
+    members: tuple["Scalar", ...] = ()  # of a union, which is read as text
     # Returns the rule that a text breaks, or None.
     check: Callable[[str], str | None] = field(repr=False)
 

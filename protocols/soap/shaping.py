@@ -14,6 +14,7 @@ from xmlschema.validators import (
     XsdUnion,
 )
 
+from crank.protocols.importing import BadDescription
 from crank.protocols.soap.shapes import (
     ATTRIBUTE_MARK,
     RUN_KEY,
@@ -46,6 +47,9 @@ _KINDS = {
     "hexBinary": Kind.BINARY,
     "QName": Kind.QNAME,
 }
+# Groups that refer to groups multiply, so a small schema can spell an enormous type.
+MAX_PARTICLES = 10_000
+
 _ANY_TYPE = qualify(XSD, "anyType")
 _ARRAY = qualify(ENCODING, "Array")
 
@@ -58,6 +62,7 @@ def shape_all(maps: Any) -> Types:
 class _Shaper:
     def __init__(self, maps: Any) -> None:
         self._maps = maps
+        self._particles = 0  # of the type being filled
         self._shapes: dict[int, Shape] = {}
         # A queue rather than recursion, since types chain hundreds deep in large APIs.
         self._unfilled: deque[tuple[Any, Record | Array]] = deque()
@@ -118,6 +123,7 @@ class _Shaper:
                 return
 
     def _fill_record(self, kind: Any, record: Record) -> None:
+        self._particles = 0
         taken = {TYPE_KEY}
         if kind.has_simple_content():
             record.text = _scalar(kind.content)
@@ -154,6 +160,9 @@ class _Shaper:
 
     def _particle(self, item: Any, taken: set[str], least: int, most: int | None) -> Particle:
         """Shape a particle, whose own counts multiply those of the groups around it."""
+        self._particles += 1
+        if self._particles > MAX_PARTICLES:
+            raise BadDescription(f"a type has more than {MAX_PARTICLES} elements and groups")
         if item.max_occurs == 0:
             return Group()
         least *= item.min_occurs
@@ -259,9 +268,7 @@ def _scalar(kind: Any) -> Scalar:
         for node in values
         if (text := prose(node.find("{*}annotation/{*}documentation")))
     ]
-    if isinstance(lineage[-1], XsdUnion) and not enumeration:
-        members = [_scalar(member).enumeration for member in lineage[-1].member_types]
-        enumeration = sum(members, ()) if all(members) else ()
+    union = next((base.member_types for base in lineage if isinstance(base, XsdUnion)), ())
     unchecked = form is Kind.QNAME or kind.name == qualify(XSD, "string")
     return Scalar(
         name=next((base.name for base in lineage if base.name), qualify(XSD, "string")),
@@ -272,6 +279,7 @@ def _scalar(kind: Any) -> Scalar:
         patterns=tuple(node.get("value", "") for node in facets.pop("pattern", ())),
         facets={name: facet.elem.get("value") for name, facet in facets.items()},
         item=None if listed is None else _scalar(listed.item_type),
+        members=tuple(map(_scalar, union)),
         check=(lambda _: None) if unchecked else partial(_broken_rule, kind, builtin),
     )
 
@@ -285,7 +293,7 @@ def _broken_rule(kind: Any, builtin: str, text: str) -> str | None:
     if error is None:
         return None
     facet: Any = error.validator
-    if isinstance(error.validator, XsdFacet):
+    if isinstance(error.validator, XsdFacet) and not isinstance(kind, XsdUnion):
         name = local_name(facet.elem.tag)
         nodes = list(facet) if name in ("enumeration", "pattern") else [facet.elem]
         return f"breaks the rule {name}: " + ", ".join(node.get("value") for node in nodes[:50])

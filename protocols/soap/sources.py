@@ -44,7 +44,7 @@ async def load_description(
     if is_url(location):
         return await _load_remote(location, upstream, context)
     try:
-        return await compile_bundle(await gather(str(context.root / location), _Files()))
+        return await compile_bundle(await gather(_joined(context.root, location), _Files()))
     except BadDescription as error:
         raise ConfigError(
             str(error), path=("wsdl",), fix=f"correct the file; {_COPY_IT}"
@@ -105,7 +105,7 @@ class _Files:
                 f"{shown(base)} imports {shown(reference)}, but a local WSDL never uses the network"
             )
         path = unquote(reference.removeprefix("file://"))
-        return os.path.normpath(os.path.join(os.path.dirname(base), path))
+        return _joined(Path(base).parent, path)
 
     async def read(self, location: str) -> bytes:
         path = trio.Path(location)
@@ -202,6 +202,10 @@ def _record(bundle: Bundle, cache: Path) -> None:
         os.replace(file.name, cache)
     except OSError as error:
         logger.warning("The WSDL cannot be kept in %s: %s", cache.parent, error.strerror)
+
+
+def _joined(folder: Path, path: str) -> str:
+    return os.path.normpath(folder / path)
 
 
 def _digest(text: str) -> str:

@@ -67,7 +67,7 @@ class Writer:
 
     def element(self, parent: Node, element: Element, value: Json, path: KeyPath) -> Node:
         """Add one occurrence of an element."""
-        if len(path) > 2 * MAX_DEPTH:
+        if len(path) > MAX_DEPTH:
             raise BadValue(path[:3], "is nested too deeply")
         shape = element.shape
         if value is None:
@@ -164,7 +164,7 @@ class Writer:
         return node
 
     def _untyped(self, node: Node, value: Json, path: KeyPath) -> None:
-        if len(path) > 2 * MAX_DEPTH:
+        if len(path) > MAX_DEPTH:
             raise BadValue(path[:3], "is nested too deeply")
         if value is None:
             node.set(_NIL, "true")

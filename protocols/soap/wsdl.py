@@ -1,13 +1,15 @@
 """From a bundle of documents to its metadata. This blocks, and imports zeep and `xmlschema`."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
+from lxml import etree
 
 from crank.protocols.importing import BadDescription
 from crank.protocols.soap.bundle import Bundle
-from crank.protocols.soap.definitions import Endpoint, read_definitions
+from crank.protocols.soap.definitions import MISSING_MESSAGE, Endpoint, read_definitions
 from crank.protocols.soap.model import Message, Metadata, Operation, Port, Version
 from crank.protocols.soap.shapes import Element, Group, Record, Shape
 from crank.protocols.soap.shaping import shape_all
@@ -126,7 +128,9 @@ class _Reader:
             raise _Unusable("its binding's transport is not HTTP")
         abstract = endpoint.binding.operations.get(name)
         if abstract is None:
-            raise _Unusable("its port type does not declare it, or one of its messages is missing")
+            raise _Unusable("its port type is missing, or does not declare it")
+        if abstract.input_message is MISSING_MESSAGE:
+            raise _Unusable("its input message is missing")
         if abstract.input_message is None:
             raise _Unusable("it takes no request: only the server sends it")
         settings = node.find(qualify(namespace_of(soap.tag), "operation"))
@@ -136,7 +140,13 @@ class _Reader:
 
         def message(direction: str, wrapper: str, parts: Any) -> Message:
             bound = node.find(qualify(WSDL, direction))
-            return self._message(node if bound is None else bound, parts, wrapper if rpc else None)
+            bound = etree.Element(direction) if bound is None else bound
+            try:
+                return self._message(bound, parts, wrapper if rpc else None)
+            except _Unusable:
+                if direction == "input":
+                    raise
+                return Message(wrapper=None, content=Record())  # a reply can be read untyped
 
         reply = abstract.output_message
         return Operation(
@@ -160,7 +170,9 @@ class _Reader:
         headers = {}
         for node in bound.iter("{*}header"):
             owner, name = self._header_owner(node), node.get("part")
-            headers[name] = self._part(name, owner.parts[name])
+            # A header that is not defined can still be sent, by its qualified name.
+            with suppress(KeyError, _Unusable):
+                headers[name] = self._part(name, owner.parts[name])
             if owner is abstract:
                 parts.pop(name, None)
         encoded = body.get("use", "").lower() == "encoded"
@@ -183,10 +195,8 @@ class _Reader:
         name = resolve(node, node.get("message", ""))
         messages = self._definitions.messages
         namespace = node.getroottree().getroot().get("targetNamespace")
-        owner = messages.get(name) or messages.get(qualify(namespace, local_name(name)))
-        if owner is None or node.get("part") not in owner.parts:
-            raise _Unusable(f"the message or part of its header `{node.get('part')}` is missing")
-        return owner
+        found = messages.get(name) or messages.get(qualify(namespace, local_name(name)))
+        return found or MISSING_MESSAGE
 
     def _part(self, name: str, part: Any, encoded: bool = False) -> Element:
         if part.element is None:
@@ -199,6 +209,9 @@ class _Reader:
     def _type(self, name: str | None) -> Shape:
         if name is None or namespace_of(name) in XSD_DRAFTS:
             return self._types.named.get(qualify(XSD, local_name(name or "")))
-        if name not in self._types.named and namespace_of(name) not in (_AXIS, XSD):
+        if name in self._types.named or namespace_of(name) in (_AXIS, XSD):
+            return self._types.named.get(name)
+        namesakes = [known for known in self._types.named if local_name(known) == local_name(name)]
+        if len(namesakes) != 1:
             raise _Unusable(f"no schema defines its type {name}; is an import missing?")
-        return self._types.named.get(name)
+        return self._types.named[namesakes[0]]

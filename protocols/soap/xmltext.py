@@ -25,6 +25,11 @@ _OPTIONS: dict[str, Any] = {
     "no_network": True,
     "huge_tree": True,  # a file in base64 is one text node; callers bound the size and depth
 }
+_ERROR_NAMES = {
+    code: name.rpartition("ERR_")[2].replace("_", " ").lower()
+    for name, code in vars(etree.ErrorTypes).items()
+    if isinstance(code, int)
+}
 _HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body|title|h1)[\s>]", re.I)
 _FIRST_TAG = re.compile(rb"<(?!\?|!--)")
 
@@ -72,8 +77,8 @@ def parse(data: bytes, charset: str | None = None) -> Node:
         )
         return etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
-        cause = error.error_log.last_error  # type: ignore[attr-defined]
-        kind = cause.type_name.removeprefix("ERR_").replace("_", " ").lower() if cause else "syntax"
+        # libxml2's own message quotes the document.
+        kind = _ERROR_NAMES.get(error.code, "syntax")  # type: ignore[attr-defined]
         raise NotXml(f"not well-formed XML (line {error.lineno}: {kind})") from error
     except LookupError as error:
         raise NotXml("in a character set that Crank does not know") from error

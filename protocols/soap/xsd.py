@@ -41,6 +41,13 @@ class _NoLoader(xmlschema.SchemaLoader):
         return namespace in self.maps.namespaces
 
 
+class _UncheckedMaps(xmlschema.XsdGlobals):
+    """Even when told to skip validation, it would check content models: slowly, with warnings."""
+
+    def check(self, schemas: Any = None) -> None:
+        pass
+
+
 @frozen
 class Compiled:
     """All the schemas of a description, built."""
@@ -52,20 +59,13 @@ class Compiled:
 def compile_schemas(bundle: Bundle) -> Compiled:
     """Build the bundle's schemas leniently, since few published ones are strictly valid."""
     referred: set[str] = set()
-    main = xmlschema.XMLSchema10(
-        BytesIO(f'<schema xmlns="{XSD}"/>'.encode()),
-        validation="skip",
-        loader_class=_NoLoader,
-        use_fallback=False,
-        allow="none",
-        build=False,
-    )
+    maps = _empty_maps()
     added: dict[tuple[Node, str], Any] = {}
 
     def add(node: Node, namespace: str, document: Document | None) -> Any:
         if (node, namespace) not in added:
             text = BytesIO(etree.tostring(_normalised(node, namespace, referred)))
-            schema = type(main)(text, validation="skip", global_maps=main.maps, build=False)
+            schema = xmlschema.XMLSchema10(text, validation="skip", global_maps=maps, build=False)
             added[node, namespace] = schema
             for inclusion in node.iterchildren(*_INCLUSIONS):
                 reference = inclusion.get("schemaLocation")
@@ -86,10 +86,20 @@ def compile_schemas(bundle: Bundle) -> Compiled:
     for namespace in {ENCODING, *map(namespace_of, referred)}:
         if file := BUILT_IN.get(namespace):
             add(_standard_schema(file), namespace, None)
-    main.maps.build()
-    known = {*main.maps.types, *main.maps.elements, *main.maps.attributes}
-    known |= {*main.maps.groups, *main.maps.attribute_groups}
-    return Compiled(main.maps, sorted(referred - known))
+    maps.build()
+    known = {*maps.types, *maps.elements, *maps.attributes}
+    known |= {*maps.groups, *maps.attribute_groups}
+    return Compiled(maps, sorted(referred - known))
+
+
+def _empty_maps() -> Any:
+    def blank(**options: Any) -> Any:
+        text = BytesIO(f'<schema xmlns="{XSD}"/>'.encode())
+        return xmlschema.XMLSchema10(text, validation="skip", build=False, **options)
+
+    stock = blank(loader_class=_NoLoader, use_fallback=False, allow="none").maps
+    # New maps need a schema to own, and will not take one that owns other maps.
+    return _UncheckedMaps(blank(global_maps=stock), parent=stock.parent, settings=stock.settings)
 
 
 def _standard_schema(file: str) -> Node:

@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from crank.protocols.contract import Call
 from crank.protocols.soap import PROTOCOL
 from crank.protocols.soap.config import SoapRequest, SoapUpstream
 from fixtures.soap import WSDLS, node_soap_server, scripted_server
@@ -14,18 +15,21 @@ class Client:
 
     def __init__(self, adapter, make_call):
         self.adapter = adapter
-        self.make_call = make_call
+        self._make_call = make_call
+
+    def _call(self, request, args):
+        return Call(request, self._make_call(request).scope.extended(args=args))
 
     def describe(self, operation, **request):
         return self.adapter.describe(SoapRequest(operation=operation, **request))
 
     def preview(self, operation, args, **request):
         request = SoapRequest(operation=operation, **request)
-        return self.adapter.preview(self.make_call(request, **args))
+        return self.adapter.preview(self._call(request, args))
 
     async def call(self, operation, args, **request):
         request = SoapRequest(operation=operation, **request)
-        return (await self.adapter.call(self.make_call(request, **args))).value
+        return (await self.adapter.call(self._call(request, args))).value
 
 
 @pytest.fixture(scope="session")

@@ -43,8 +43,8 @@ async def test_no_library_fetches_a_namespace_that_it_knows(connect, edit, tmp_p
     imports = """<xs:import namespace="http://www.w3.org/1999/XSL/Transform"/>
         <xs:import namespace="http://www.w3.org/XML/1998/namespace"
             schemaLocation="http://127.0.0.1:9/x"/>
-        <xs:element name="a" xmlns:x="http://www.w3.org/2001/04/xmlenc#" type="x:EncryptedType"/>
-        <xs:element name="b" xmlns:x="http://www.w3.org/2000/09/xmldsig#" type="x:SignatureType"/>"""
+        <xs:element name="a" xmlns:x="http://www.w3.org/2001/04/xmlenc#" type="x:CipherData"/>
+        <xs:element name="b" xmlns:x="http://www.w3.org/2000/09/xmldsig#" type="x:KeyInfoType"/>"""
     edit(
         '<xs:complexType name="Person">', f'{imports}<xs:complexType name="Person">', "legacy.wsdl"
     )
@@ -70,7 +70,7 @@ async def test_a_local_wsdl_names_a_remote_import_and_does_not_fetch_it(
         ("<definitions ", "<!DOCTYPE definitions><definitions ", "refuses DTDs"),
         ("</types>", "", r"not well-formed XML \(line \d+: tag name mismatch"),
         ('xmlns="http://schemas.xmlsoap.org/wsdl/"', 'xmlns="http://www.w3.org/ns/wsdl"', "2.0"),
-        ('type="tns:Orders"', 'type="tns:Gone"', "nothing defines {urn:crank:orders}Gone"),
+        ('type="tns:Orders"', 'type="gone:Orders"', "No namespace defined for 'gone'"),
         ("/wsdl/soap", "/wsdl/http", "no SOAP binding"),
     ],
 )
@@ -82,12 +82,43 @@ async def test_a_broken_wsdl_says_why(connect, edit, tmp_path, old, new, words):
     assert caught.value.path == ("wsdl",)
 
 
+async def test_groups_cannot_multiply_without_bound(connect, edit, tmp_path):
+    groups = "".join(
+        f'<xs:group name="g{n}"><xs:choice><xs:group ref="tns:g{n + 1}"/>'
+        f'<xs:group ref="tns:g{n + 1}"/></xs:choice></xs:group>'
+        for n in range(40)
+    )
+    groups += """<xs:group name="g40"><xs:choice><xs:element name="a"/></xs:choice></xs:group>
+        <xs:complexType name="Vast"><xs:group ref="tns:g0"/></xs:complexType>"""
+    edit("</xs:schema>", f"{groups}</xs:schema>")
+    with pytest.raises(ConfigError, match="more than 10000"):
+        async with connect(root=tmp_path):
+            pass
+
+
 async def test_one_broken_operation_leaves_the_others(connect, edit, tmp_path):
     edit('element="tns:Echo"', 'element="tns:Gone"')
     async with connect(root=tmp_path) as client:
         assert speeds(client)["enum"]
         with pytest.raises(ConfigError, match=r"no schema defines its element .*Gone"):
             client.describe("Echo")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('element="tns:PlaceOrderResponse"', 'element="tns:Gone"'),
+        ('<input message="tns:PlaceOrder"/>', '<input message="xs:PlaceOrder"/>'),
+        ('<output message="tns:PlaceOrderResponse"/>', '<fault name="f" message="tns:Gone"/>'),
+        ('message="tns:Headers"', 'message="tns:Gone"'),
+        ("<service ", '<binding name="Spare" type="tns:Gone"/><service '),
+        ("2001/XMLSchema", "1999/XMLSchema"),
+    ],
+)
+async def test_faults_that_a_request_does_not_need_are_forgiven(connect, edit, tmp_path, old, new):
+    edit(old, new)
+    async with connect(root=tmp_path) as flawed, connect() as clean:
+        assert flawed.describe("PlaceOrder") == clean.describe("PlaceOrder")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -109,6 +109,7 @@ async def test_what_is_not_soap_says_what_it_is(read, body, status, code, words)
     with pytest.raises(UpstreamError, match=words) as caught:
         await read(body, status)
     assert (caught.value.code, caught.value.details["status"]) == (code, status)
+    assert "<o:" not in str(caught.value.details)  # raw XML would get past redaction
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -27,6 +27,7 @@ SAMPLE = {
     "blob": "AAEC",
     "kind": "{urn:elsewhere}thing",
     "numbers": [1, 2],
+    "page": "express",
     "price": {"currency": "EUR", "value": "1.50"},
     "payment": {"_type": "Card", "amount": {"currency": "EUR", "value": "2"}, "last4": 42},
     "tree": {"branch": [{"branch": []}]},
@@ -65,6 +66,7 @@ async def test_every_rule_round_trips_as_valid_xml(connect, server):
     [
         ({"text": None}, {"text": None}),
         ({}, {}),
+        ({"page": 2}, {"page": "2"}),
         ({"exact": 1e-7, "count": 3.0}, {"exact": "0.0000001", "count": 3}),
         ({"record": {}}, {"record": {"format": "v1", "note": None}}),
         ({"loose": 5}, {"loose": 5}),
@@ -100,6 +102,7 @@ async def test_a_bad_value_is_named_and_nothing_is_sent(connect, server):
         ({"count": 1.5}, "`count` is not a valid xs:int"),
         ({"count": None}, "`count` cannot be null"),
         ({"day": "2026-02-30"}, "`day` is not a valid xs:date"),
+        ({"page": "last"}, "`page` is not a valid value"),
         ({"blob": "!"}, "`blob` is not a valid xs:base64Binary"),
         ({"text": "a\x00"}, "U+0000, which XML cannot carry"),
         ({"text": ["a"]}, "`text` must be a string"),
@@ -129,6 +132,15 @@ async def test_a_bad_value_is_named_and_nothing_is_sent(connect, server):
                 await client.call(operation, args)
             assert words in caught.value.message
     assert server.requests == []
+
+
+async def test_arguments_are_bounded_in_depth(connect, server):
+    tree = {}
+    for _ in range(300):
+        tree = {"branch": tree}
+    with pytest.raises(InvalidArguments, match="nested too deeply"):
+        async with connect(url=server.url) as client:
+            await client.call("Echo", {"tree": tree})
 
 
 async def test_each_version_names_its_action_and_own_headers_survive(connect, server):
