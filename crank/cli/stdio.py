@@ -47,7 +47,10 @@ async def _serve(workspace: Path, store: str | None, toolset: str | None, protoc
         with stop_signals() as signals:
             async with open_background() as background:
                 background.start_soon(_stop_on_signal, signals, server, background.cancel_scope)
-                await server.run()
+                try:
+                    await server.run()
+                except* BrokenPipeError:
+                    pass  # the client has gone, and nobody is left to answer
 
 
 async def _stop_on_signal(

@@ -170,3 +170,26 @@ async def test_a_listener_hears_of_changes_to_the_list(gateway, modern, folder, 
         }
     tools = (await modern.ask("tools/list"))["result"]["tools"]
     assert tools[0]["description"].startswith("Say hello.")
+
+
+async def test_requests_dropped_at_any_moment_leave_nothing_behind(modern, upstream, key):
+    async def drop(delay, meta):
+        async with connect(modern.url) as client:
+            with trio.move_on_after(delay):
+                await client.post(client.tool_call("hold", {"key": key}, meta))
+
+    def serving_tasks():
+        nurseries = trio.lowlevel.current_root_task().child_nurseries
+        names = []
+        while nurseries:
+            tasks = nurseries.pop().child_tasks
+            names += [task.name for task in tasks]
+            nurseries += [nursery for task in tasks for nursery in task.child_nurseries]
+        return [name for name in names if name.startswith(("crank.mcp", "crank.server"))]
+
+    before = sorted(serving_tasks())
+    assert before
+    async with trio.open_nursery() as nursery:
+        for step in range(40):
+            nursery.start_soon(drop, step * 0.005, {"progressToken": 1} if step % 2 else None)
+    await until(lambda: sorted(serving_tasks()) == before and not upstream.open[key])

@@ -178,3 +178,13 @@ def test_an_unknown_toolset_is_refused(folder):
     done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (2, "")
     assert "rude" in done.stderr
+
+
+def test_the_command_ends_quietly_when_its_client_has_gone(folder):
+    client, command = RawClient(None, None), [*CRANK, "stdio", "--workspace", folder]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+        process.stdout.close()
+        process.stdin.write(lines(*(client.message("server/discover") for _ in range(5))))
+        assert process.wait(PATIENCE) == 0
+        assert b"Traceback" not in process.stderr.read()

@@ -94,3 +94,10 @@ async def test_websockets_are_checked_too(gateway):
 
     assert await status("https://other.example") == 403
     assert await status(gateway.url) == 404
+
+
+async def test_a_probe_without_a_host_is_served(gateway):
+    port = int(gateway.url.rpartition(":")[2])
+    async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+        await stream.send_all(b"GET /healthz HTTP/1.0\r\n\r\n")
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 200")

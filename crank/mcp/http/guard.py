@@ -36,7 +36,8 @@ class Guard:
                 host = value.decode("latin-1")
             elif name == b"origin":
                 origins.append(value.decode("latin-1"))
-        if not _allows_host(host, self._own_host, *access.allowed_hosts):
+        # A browser always names the host; a load balancer's HTTP/1.0 probe may not.
+        if host and not _allows_host(host, self._own_host, *access.allowed_hosts):
             return f"The host {brief(host)} is not allowed. Add it to access.allowed_hosts."
         for origin in origins:
             if not _allows_origin(origin, host, *access.allowed_origins):

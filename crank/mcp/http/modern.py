@@ -1,5 +1,7 @@
 """POSTs of 2026-07-28: no session, and a closed connection cancels the request."""
 
+from contextlib import suppress
+
 import trio
 
 from crank.mcp.dispatcher import Dispatcher
@@ -116,5 +118,7 @@ class ModernTransport:
 
 async def _abandon_on_disconnect(work: Work, exchange: Exchange, scope: trio.CancelScope) -> None:
     with scope:
-        await exchange.wait_for_disconnect()
+        # This runs beside every other request's watcher, so a host's failure must not leave it.
+        with suppress(Exception):
+            await exchange.wait_for_disconnect()
         work.abandon()
