@@ -6,6 +6,7 @@ import click
 
 # Name: (the module here whose `command` it is, its line in `crank --help`).
 COMMANDS = {
+    "demo": ("demo", "Run sample upstreams and a gateway over them."),
     "init": ("init", "Write a commented workspace."),
     "check": ("check", "Report every fault in the workspace."),
     "import": ("importing", "Make operations from an API's description."),
@@ -13,6 +14,8 @@ COMMANDS = {
     "stdio": ("stdio", "Serve MCP over standard input and output."),
     "tools": ("tools", "List the tools that an agent sees."),
     "call": ("call", "Call a tool and print its payload."),
+    "state": ("state", "Print the gateway's overview as JSON."),
+    "snapshot": ("snapshot", "Compare what agents see with approved files."),
 }
 
 

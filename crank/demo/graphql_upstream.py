@@ -1,7 +1,6 @@
 """The demo shop's catalogue: a GraphQL query, and a subscription over `graphql-transport-ws`."""
 
 import itertools
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -10,9 +9,8 @@ from typing import Any
 
 import trio
 from graphql import GraphQLSchema, build_schema, graphql_sync
-from hypercorn.config import Config
-from hypercorn.trio import serve as serve_asgi
 
+from crank.demo.hosting import host
 from crank.protocols.jsontext import Json, JsonObject, decode, encode, to_text
 
 REVIEW_SECONDS = 0.2
@@ -27,14 +25,8 @@ REVIEWS = [(5, "In use every day."), (2, "Came chipped."), (4, "Good value."), (
 @asynccontextmanager
 async def serve() -> AsyncIterator[str]:
     """Run on a free loopback port, and yield the URL."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}/graphql"
-    config = Config()
-    config.bind, config.errorlog = [f"fd://{listener.detach()}"], None
-    async with trio.open_nursery() as nursery:
-        await nursery.start(partial(serve_asgi, _application, config))
-        yield url
-        nursery.cancel_scope.cancel()
+    async with host(_application) as url:
+        yield f"{url}/graphql"
 
 
 async def _application(scope: Any, receive: Any, send: Any) -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from hypercorn.config import Config
-from hypercorn.trio import serve as serve_asgi
 
+from crank.demo.hosting import host
 from crank.protocols.soap.xmltext import ENVELOPE, NotXml, parse
 
 WSDL = Path(__file__).parent / "workspace/descriptions/shipping/shipping.wsdl"
@@ -28,13 +27,8 @@ _MAX_WEIGHT = 30
 @asynccontextmanager
 async def serve() -> AsyncIterator[str]:
     """Run the server on a free loopback port, and yield its URL. A GET returns the WSDL."""
-    config = Config()
-    config.bind = ["127.0.0.1:0"]
-    config.errorlog = None
-    async with trio.open_nursery() as nursery:
-        urls: Any = await nursery.start(serve_asgi, _app, config)
-        yield f"{urls[0]}/soap"
-        nursery.cancel_scope.cancel()
+    async with host(_app) as url:
+        yield f"{url}/soap"
 
 
 async def _app(scope: Any, receive: Any, send: Any) -> None:

@@ -1,0 +1,90 @@
+"""`crank demo`."""
+
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from crank.cli.common import Refusal, print_json, run
+from crank.cli.process import log_level_option, prepare_process, stop_signals
+from crank.demo import copy_workspace, serve_upstreams
+from crank.server.listening import DEFAULT_HOST, DEFAULT_PORT, Address, CannotListen, resolve
+
+_ADVICE = """\
+Crank is serving {count} demo tools at {url}/mcp
+Its workspace is {folder}; edit a file there and the tools follow.
+
+Try a window on an endless stream, in another terminal:
+  {crank} call watch_sales --url {url} --args '{{"collect": {{"max_items": 2}}}}'
+
+Connect Claude Code:
+  claude mcp add --transport http crank {url}/mcp
+
+Or paste this into another client's settings, and press Ctrl-C here when you are done:"""
+
+
+@click.command("demo")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="0 takes any free port.",
+)
+@click.option(
+    "--workspace",
+    metavar="DIR",
+    type=click.Path(path_type=Path, file_okay=False),
+    help="Keep the demo's workspace in this folder. [default: a temporary one]",
+)
+@click.option("--store", metavar="URL", help="Where run-time state is kept.")
+@log_level_option
+def command(port: int, workspace: Path | None, store: str | None, log_level: str) -> None:
+    """Run a sample upstream for each protocol, and a gateway over them. It needs no network."""
+    prepare_process(log_level)
+    address = resolve(DEFAULT_HOST)
+    with ExitStack() as stack:
+        try:
+            listening = stack.enter_context(address.listen(port))
+        except CannotListen as error:
+            raise Refusal(str(error)) from None
+        folder = workspace or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="crank-"))
+        )
+        if not folder.exists() or not any(folder.iterdir()):
+            copy_workspace(folder)
+        elif not (folder / "descriptions" / "warehouse").is_dir():
+            raise Refusal(f"{folder} holds other files. Name an empty folder, or none.")
+        run(_serve, folder, store, address, listening)
+
+
+async def _serve(
+    folder: Path, store: str | None, address: Address, listening: socket.socket
+) -> None:
+    from crank.runtime.opening import open_runtime
+    from crank.server.gateway import serve_on
+
+    with stop_signals() as signals:
+        async with (
+            serve_upstreams() as variables,
+            open_runtime(folder, store, environ={**os.environ, **variables}) as runtime,
+            serve_on(runtime, address, listening) as url,
+        ):
+            count = len(runtime.tools())
+            click.echo(
+                _ADVICE.format(count=count, url=url, folder=folder, crank=_own_name()), err=True
+            )
+            print_json({"mcpServers": {"crank": {"type": "http", "url": f"{url}/mcp"}}})
+            await anext(signals)
+
+
+def _own_name() -> str:
+    """Return how to run this command again, as it may not be on the PATH."""
+    return (
+        sys.argv[0] if Path(sys.argv[0]).stem == "crank" and not shutil.which("crank") else "crank"
+    )
