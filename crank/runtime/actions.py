@@ -25,6 +25,7 @@ class Action(StrEnum):
     SEARCH = "search"
     DESCRIBE = "describe"
     INVOKE = "call"
+    STATE = "state"
 
 
 # These take the operation's arguments. The others take only Crank's.

@@ -35,15 +35,17 @@ class Catalog:
             self._found += under(("operations", name), problems)
             if bound:
                 self.operations[name] = bound
+        everything = self._tools((("operations", name), name, name) for name in self.operations)
         self.tables: dict[str | None, ToolTable] = {
-            None: self._table((("operations", name), name, name) for name in self.operations)
+            None: ToolTable(everything, searched=False, with_state=workspace.access.state_tool)
         }
         for name, toolset in workspace.toolsets.items():
-            bindings = (
+            tools = self._tools(
                 (("toolsets", name, "tools", index), each.operation, each.alias or each.operation)
                 for index, each in enumerate(toolset.tools)
             )
-            self.tables[name] = self._table(bindings, searched=toolset.discovery == "search")
+            searched = toolset.discovery == "search"
+            self.tables[name] = ToolTable(tools, searched=searched, with_state=toolset.state_tool)
         self._found += self._long_lists()
         self.problems = in_file_order([*loaded.problems, *map(loaded.locate, self._found)])
 
@@ -76,9 +78,7 @@ class Catalog:
                 problems.append(Problem(path, link.secrets.scrub(message), severity="warning"))
         return problems
 
-    def _table(
-        self, bindings: Iterable[tuple[KeyPath, str, str]], searched: bool = False
-    ) -> ToolTable:
+    def _tools(self, bindings: Iterable[tuple[KeyPath, str, str]]) -> Iterable[Tool]:
         tools: dict[str, Tool] = {}
         for path, operation, name in bindings:
             bound = self.operations.get(operation)
@@ -88,7 +88,7 @@ class Catalog:
                     fix = "rename one of them" if path[0] == "operations" else "give one an `as`"
                     self._found.append(Problem(path, message, fix))
                     break
-        return ToolTable(tools.values(), searched=searched)
+        return tools.values()
 
     def _long_lists(self) -> Iterator[Problem]:
         toolsets = self.workspace.toolsets

@@ -60,6 +60,7 @@ _SCHEMAS = {
     Action.SEARCH: _envelope({"tools": _OBJECTS, "total": _COUNT}, next_offset=_COUNT),
     Action.DESCRIBE: _envelope({"name": _TEXT, "description": _TEXT, "inputSchema": _OBJECT}),
     Action.INVOKE: _OBJECT,
+    Action.STATE: _envelope({"schema_version": _COUNT}, **_CUT),
 }
 _STARTS = {
     ExecutionMode.SESSION: _envelope(_SESSION | _POSITION),

@@ -48,6 +48,7 @@ _DESCRIPTIONS = {
         "crank_call."
     ),
     Action.DESCRIBE: "Show the description and the arguments of a tool that crank_search found.",
+    Action.STATE: "Show the gateway's upstreams, operations, toolsets and counts of running work.",
     Action.INVOKE: "Run a tool that crank_search found, and return what it returns.",
 }
 _SESSION_START = (

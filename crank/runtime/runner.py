@@ -17,6 +17,7 @@ from crank.runtime.discovery import list_handles, search_tools
 from crank.runtime.exchanges import call_once
 from crank.runtime.failures import as_tool_error
 from crank.runtime.jobs import JobDesk, brief
+from crank.runtime.overview import fit_overview, overview_of
 from crank.runtime.requests import EventSink, Outcome, ToolRequest
 from crank.runtime.results import Results, shape
 from crank.runtime.sessions import SessionDesk
@@ -176,6 +177,8 @@ class Runner:
                 return await self.results.read(claim, given.get("select"), offset)
             case Action.LIST:
                 return await list_handles(self._services, table, request.caller)
+            case Action.STATE:
+                return fit_overview(await overview_of(self._services))
             case Action.SEARCH:
                 return search_tools(table, given.get("query", ""), offset)
             case _:

@@ -64,13 +64,15 @@ def family_of(name: str, bound: BoundOperation) -> Iterator[Tool]:
 class ToolTable:
     """The tools of one toolset, or of the whole workspace."""
 
-    def __init__(self, tools: Iterable[Tool], *, searched: bool = False) -> None:
+    def __init__(self, tools: Iterable[Tool], *, searched: bool, with_state: bool) -> None:
         self.operation_tools = list(tools)
         self.families = {
             tool.bound.name: tool.family for tool in self.operation_tools if tool.bound
         }
         modes = {tool.mode for tool in self.operation_tools}
         own = [Action.SEARCH, Action.DESCRIBE, Action.INVOKE] if searched else []
+        if with_state:
+            own.append(Action.STATE)
         if modes & {ExecutionMode.UNARY, ExecutionMode.ASYNC_JOB}:
             own.append(Action.READ)
         if modes & {ExecutionMode.SESSION, ExecutionMode.ASYNC_JOB}:

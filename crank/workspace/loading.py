@@ -22,7 +22,7 @@ from crank.workspace.faults import Invalid, KeyProblem, quoted, suggest, under
 from crank.workspace.files import find_files, read_file
 from crank.workspace.inputs import with_object_root
 from crank.workspace.merging import Merged
-from crank.workspace.model import AccessConfig, Limits, Operation, Toolset, Workspace
+from crank.workspace.model import AccessConfig, Limits, Operation, SnapshotCase, Toolset, Workspace
 from crank.workspace.problems import Problem, WorkspaceError
 from crank.workspace.shapes import settings_of
 
@@ -128,6 +128,7 @@ class _Loader:
             toolsets=toolsets,
             access=access or AccessConfig(),
             limits=limits or Limits(),
+            snapshots=self._section("snapshots", _snapshot_case, rules.check_name),
         )
         problems = [*self._merged.problems, *map(self._merged.locate, self._problems)]
         return Loaded(workspace, root, in_file_order(problems), self._merged.locate)
@@ -189,6 +190,10 @@ class _Loader:
         hint = suggest(name, known) if len(self._problems) + len(found) < _MAX_HINTS else None
         fix = hint or f"correct the name, or define it under `{section}`"
         found.append(Problem(path, f"there is no {section[:-1]} {quoted(name)}", fix))
+
+
+def _snapshot_case(_: str, data: Json, problems: list[Problem]) -> SnapshotCase | None:
+    return _salvage(problems, (), structure, data, SnapshotCase)
 
 
 def _with_requests(operation: Operation, kind: type, problems: list[Problem]) -> Operation:

@@ -210,6 +210,9 @@ class Toolset:
         default="list",
         metadata=about("`search` lists only tools to search, describe and call the rest."),
     )
+    state_tool: bool = field(
+        default=False, metadata=about("Also offer `crank_state`, the whole gateway's overview.")
+    )
 
 
 @frozen(kw_only=True)
@@ -222,6 +225,9 @@ class AccessConfig:
     )
     allowed_origins: list[str] = field(
         factory=list, metadata=about("Browser origins to accept beside the gateway's own.")
+    )
+    state_tool: bool = field(
+        default=False, metadata=about("Offer `crank_state`, the gateway's overview, at `/mcp`.")
     )
 
 
@@ -244,6 +250,20 @@ class Limits:
 
 
 @frozen(kw_only=True)
+class SnapshotCase:
+    """A call whose answer `crank snapshot` compares with an approved one."""
+
+    tool: str = field(metadata=about("The tool to call.", literal=True))
+    args: dict[str, Any] = field(factory=dict, metadata=about("Its arguments.", literal=True))
+    toolset: str | None = field(
+        default=None, metadata=about("The toolset to call it in.", literal=True)
+    )
+    select: ExpressionText | None = field(
+        default=None, metadata=about("The slice of the answer to compare.", literal=True)
+    )
+
+
+@frozen(kw_only=True)
 class Workspace:
     """All of a gateway's configuration."""
 
@@ -253,3 +273,6 @@ class Workspace:
     toolsets: dict[str, Toolset] = field(factory=dict, metadata=about("Choices of operations."))
     access: AccessConfig = field(factory=AccessConfig, metadata=about("Who may call."))
     limits: Limits = field(factory=Limits, metadata=about("Bounds on the gateway."))
+    snapshots: dict[str, SnapshotCase] = field(
+        factory=dict, metadata=about("Calls for `crank snapshot`, by name.")
+    )

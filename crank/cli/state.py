@@ -1,0 +1,27 @@
+"""`crank state`."""
+
+from pathlib import Path
+
+import click
+
+from crank.cli.common import print_json, run, workspace_options
+from crank.runtime.failures import as_tool_error
+from crank.runtime.opening import open_runtime
+from crank.runtime.overview import build_overview
+from crank.store.database import StoreUnavailable
+
+
+@click.command("state")
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)  # it is always JSON
+@workspace_options
+def command(workspace: Path, store: str | None) -> None:
+    """Print the overview: upstreams, operations, toolsets, and counts of sessions and jobs."""
+    run(_print_state, workspace, store)
+
+
+async def _print_state(workspace: Path, store: str | None) -> None:
+    async with open_runtime(workspace, store, long_lived=False) as runtime:
+        try:
+            print_json(await build_overview(runtime))
+        except StoreUnavailable as error:
+            raise as_tool_error(error) from None

@@ -1,0 +1,115 @@
+"""The overview: one builder for `crank state`, `crank_state`, the admin API and the UI."""
+
+import re
+from typing import TYPE_CHECKING
+
+from attrs import asdict
+
+from crank.actors.lifecycle import JobStatus, StreamStatus
+from crank.output.budget import fit_result
+from crank.protocols.jsontext import JsonObject
+from crank.runtime.catalog import Catalog
+from crank.runtime.desk import Services
+from crank.runtime.links import Link
+from crank.workspace.capabilities import capability_matrix
+from crank.workspace.model import OutputConfig
+
+if TYPE_CHECKING:
+    from crank.runtime.core import Runtime
+
+SCHEMA_VERSION = 1
+# What depends on the workspace alone, and so can be compared in CI.
+STABLE_KEYS = ("schema_version", "upstreams", "operations", "toolsets", "access")
+
+_USER_OR_QUERY = re.compile(r"(?<=//)[^/]*@|[?#].*")
+
+
+async def build_overview(runtime: "Runtime") -> JsonObject:
+    """Return what a gateway serves and how much it is running. It shows no secret."""
+    return await overview_of(runtime.services)
+
+
+async def overview_of(services: Services) -> JsonObject:
+    """As `build_overview`, from within the runtime."""
+    configuration = services.configuration
+    catalog = configuration.catalog
+    sessions, jobs = await services.store.sessions.counts(), await services.store.jobs.counts()
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "upstreams": [_upstream(link) for link in catalog.links.values()],
+        "operations": _operations(catalog),
+        "toolsets": [
+            {
+                "name": name,
+                "description": toolset.description,
+                "discovery": toolset.discovery,
+                "path": f"/mcp/{name}",
+                "tools": [tool.name for tool in catalog.tables[name].operation_tools],
+            }
+            for name, toolset in catalog.workspace.toolsets.items()
+        ],
+        "access": {"mode": catalog.workspace.access.mode},
+        "capabilities": capability_matrix(configuration.protocols),
+        "sessions": {
+            status.value: sessions.get(status, 0)
+            for status in StreamStatus
+            if status is not StreamStatus.DELETED
+        },
+        "jobs": {status.value: jobs.get(status, 0) for status in JobStatus},
+        "nodes": await _nodes(services),
+        "warnings": [asdict(problem) for problem in catalog.problems],
+        "rejected": [asdict(problem) for problem in configuration.rejected],
+    }
+
+
+def fit_overview(overview: JsonObject) -> JsonObject:
+    """Cut an overview to the size of a tool's payload."""
+    payload = fit_result(overview, OutputConfig().max_bytes, {})
+    fitted: JsonObject = payload.pop("result")
+    return fitted | payload
+
+
+def _upstream(link: Link) -> JsonObject:
+    # As written, so that a variable's value stays out of it.
+    url = getattr(link.upstream, "url", None)
+    return {
+        "name": link.name,
+        "protocol": link.spec.name,
+        "description": link.upstream.description,
+        "url": url and _USER_OR_QUERY.sub("", url),
+        "ready": link.is_ready,
+    }
+
+
+def _operations(catalog: Catalog) -> list[JsonObject]:
+    tools: dict[str, list[str]] = {name: [] for name in catalog.workspace.operations}
+    for tool in catalog.tables[None].operation_tools:
+        tools[tool.family].append(tool.name)
+    return [
+        {
+            "name": name,
+            "upstream": operation.upstream,
+            "protocol": catalog.links[operation.upstream].spec.name,
+            "description": operation.description,
+            "mode": operation.execution.mode.value,
+            "transport": bound.transport.value if (bound := catalog.operations.get(name)) else None,
+            "max_bytes": operation.output.max_bytes,
+            "tools": tools[name],
+        }
+        for name, operation in catalog.workspace.operations.items()
+    ]
+
+
+async def _nodes(services: Services) -> list[JsonObject]:
+    own = services.node.facts.get("configuration")
+    return [
+        {
+            "id": node,
+            "host": facts.get("host"),
+            "pid": facts.get("pid"),
+            "is_self": node == services.node.id,
+            "configuration_differs": node != services.node.id and facts.get("configuration") != own,
+        }
+        for node, facts in sorted((await services.node.alive()).items())
+        if facts.get("long_lived")
+    ]
