@@ -191,4 +191,5 @@ class ProtocolSpec:
     transports: frozenset[TransportBehavior]
     create_adapter: Callable[[Any, AdapterContext], Adapter[Any]]
     background: bool = True  # whether any of its operations can run with nobody waiting
+    derives_input: bool = True  # whether a `Description` can have an `input`
     importers: Mapping[str, Importer] = field(factory=dict)  # by the kind of description

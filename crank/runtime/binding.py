@@ -21,6 +21,7 @@ from crank.workspace.problems import Problem
 
 TRACE_HEADERS = ("traceparent", "tracestate")
 
+_ANYTHING = {"additionalProperties": True}
 _UNARY = TransportBehavior.REQUEST_RESPONSE
 # What each mode can run over, in order of preference.
 _TRANSPORTS = {
@@ -119,8 +120,8 @@ def bind(
         transports=link.spec.transports, background=link.spec.background
     )
     transport = _transport(operation, known, link, problems)
-    if description or operation.input:
-        problems += _undeclared_arguments(operation, known)
+    if description or operation.input or not link.spec.derives_input:
+        problems += _undeclared_arguments(operation, description)
     if description is None or transport is None:
         return None, problems
     return BoundOperation(name, operation, link, description, transport), problems
@@ -185,12 +186,15 @@ def used_placeholders(settings: object) -> Iterator[tuple[KeyPath, Placeholder, 
                 continue  # loading has reported it
 
 
-def _undeclared_arguments(operation: Operation, description: Description) -> Iterator[Problem]:
+def _undeclared_arguments(
+    operation: Operation, description: Description | None
+) -> Iterator[Problem]:
     used = [each for each in used_placeholders(operation) if each[1].source == "args"]
     if not used:
         return
-    own = Arguments(operation.input or description.input or NO_ARGUMENTS)
-    sent = Arguments(description.send_input or NO_ARGUMENTS)
+    own = Arguments(operation.input or (description and description.input) or NO_ARGUMENTS)
+    # Without a description, what a message may hold is unknown.
+    sent = Arguments((description.send_input or NO_ARGUMENTS) if description else _ANYTHING)
     for path, placeholder, on_send in used:
         schemas = (own, sent) if on_send else (own,)
         if not placeholder.path or any(schema.is_open for schema in schemas):

@@ -13,7 +13,7 @@ from crank.protocols.secrets import Secrets
 from crank.protocols.upstream import Upstream
 from crank.runtime.binding import BoundOperation, bind
 from crank.runtime.catalog import Catalog, build_catalog
-from crank.runtime.links import Link, files_named_by
+from crank.runtime.links import Link, stamps_of
 from crank.workspace.convert import dump
 from crank.workspace.files import fingerprint
 from crank.workspace.loading import Loaded, load_workspace, parse_workspace
@@ -48,7 +48,7 @@ class Configuration:
         self.revision = 0
         self.rejected: tuple[Problem, ...] = ()  # why the files as they are now are not serving
         self._links: Mapping[str, Link] = {}
-        self._seen: Hashable = None
+        self._seen: tuple[Hashable, Hashable] | None = None
         self._reloading = trio.Lock()
         self._replaced = trio.Event()
 
@@ -56,7 +56,7 @@ class Configuration:
         """Read the source afresh. The caller must `serve` or release the catalog."""
         if isinstance(self._source, Workspace):
             return await self.build(parse_workspace(dump(self._source), self.protocols, self.root))
-        self._seen = fingerprint(self._source)
+        self._seen = self._stamp(self._source)
         return await self.build(
             await trio.to_thread.run_sync(load_workspace, self._source, self.protocols)
         )
@@ -94,13 +94,14 @@ class Configuration:
             else:
                 self.rejected = ()
                 self.serve(catalog)
+                self._seen = self._seen and (self._seen[0], ())
                 logger.info("reloaded the workspace: %d operations", len(catalog.operations))
 
     async def watch_files(self) -> None:
         """Reload if the files have changed, once an editor has finished writing them."""
-        if self.folder and (found := fingerprint(self.folder)) != self._seen:
+        if self.folder and (found := self._stamp(self.folder)) != self._seen:
             await trio.sleep(WATCH_INTERVAL / 2)
-            if fingerprint(self.folder) == found:
+            if self._stamp(self.folder) == found:
                 await self.reload()
 
     async def describe_again(self) -> None:
@@ -131,9 +132,16 @@ class Configuration:
         settings = self.catalog.workspace.operations.get(operation)
         return settings is not None and not self._links[settings.upstream].is_ready
 
+    def _stamp(self, folder: Path) -> tuple[Hashable, Hashable]:
+        """Stamp the workspace's files, and those descriptions that have changed since a load."""
+        changed = [
+            now for link in self._links.values() if (now := stamps_of(link.files)) != link.files
+        ]
+        return fingerprint(folder), tuple(changed)
+
     def _link_for(self, name: str, upstream: Upstream) -> Link:
         link = self._links.get(name)
-        if link and link.upstream == upstream and link.files == files_named_by(upstream, self.root):
+        if link and link.upstream == upstream and link.files == stamps_of(link.files):
             return link
         cache_dir = self.folder / STATE_FOLDER / "cache" / name if self.folder else None
         secrets = Secrets(self.root, self.environ)

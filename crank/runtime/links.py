@@ -1,6 +1,7 @@
 """An upstream at run time: its adapter, its credentials and its limit on concurrent work."""
 
-from collections.abc import Awaitable, Callable, Hashable
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,16 @@ from crank.protocols.upstream import Upstream
 MAX_WAITING = 1000
 PREPARE_TIMEOUT = 30.0
 CLOSE_TIMEOUT = 5.0
+
+
+class _Misconfigured(Adapter[Any]):
+    """Stands in for an adapter that refused its settings as it was created."""
+
+    def __init__(self, error: ConfigError) -> None:
+        self._error = error
+
+    async def prepare(self) -> None:
+        raise self._error
 
 
 class Link:
@@ -41,7 +52,7 @@ class Link:
         self.upstream = upstream
         self.spec = spec
         self.secrets = secrets
-        self.files = files_named_by(upstream, root)
+        self.files = tuple((path, _changed_at(path)) for path in _files_named_by(upstream, root))
         self.is_ready = False
         self.fault: ConfigError | UpstreamError | None = None  # why it is not ready
         self._supervisor = supervisor
@@ -52,7 +63,10 @@ class Link:
         context = AdapterContext(
             name=name, root=root, secrets=secrets, spawn=self._spawn, cache_dir=cache_dir
         )
-        self.adapter: Adapter[Any] = spec.create_adapter(upstream, context)
+        try:
+            self.adapter: Adapter[Any] = spec.create_adapter(upstream, context)
+        except ConfigError as error:
+            self.adapter = _Misconfigured(error)
         for _, template, facts in templates_in(upstream):
             if facts.secret:
                 with suppress(ConfigError):  # an unset variable is reported with the others
@@ -131,11 +145,20 @@ class Link:
                     scope.cancel()
 
 
-def files_named_by(upstream: Upstream, root: Path) -> Hashable:
-    """Stamp the files that settings name, so that a reload sees a changed description."""
-    stamps = []
+def _files_named_by(upstream: Upstream, root: Path) -> Iterator[Path]:
+    """Yield the descriptions and certificates that settings name."""
     for _, text, _ in templates_in(upstream):
-        with suppress(OSError, ValueError):
-            if (path := root / text).is_file():
-                stamps.append((text, path.stat().st_mtime_ns))
-    return tuple(stamps)
+        if os.path.isfile(path := root / text):
+            yield path
+
+
+def stamps_of(files: Iterable[tuple[Path, int | None]]) -> tuple[tuple[Path, int | None], ...]:
+    """Pair each file with the time at which it last changed, as it is now."""
+    return tuple((path, _changed_at(path)) for path, _ in files)
+
+
+def _changed_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None

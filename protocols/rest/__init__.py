@@ -24,5 +24,6 @@ PROTOCOL = ProtocolSpec(
     request_type=RestRequest,
     transports=frozenset(TransportBehavior) - {TransportBehavior.DUPLEX},
     create_adapter=_create_adapter,
+    derives_input=False,
     importers={"openapi": _import_openapi},
 )

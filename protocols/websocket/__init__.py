@@ -32,5 +32,6 @@ PROTOCOL = ProtocolSpec(
         }
     ),
     create_adapter=_create_adapter,
+    derives_input=False,
     importers={"asyncapi": _import_asyncapi},
 )
