@@ -1,39 +1,78 @@
-"""The public names, which `crank` hands out."""
+"""Where each public name lives. `crank.__all__` lists them, and loads this on first use."""
 
-from crank.actors.lifecycle import JobStatus, StreamStatus
-from crank.actors.records import AsyncJobHandle, AsyncJobId, StreamSession, StreamSessionId
-from crank.errors import ToolError
-from crank.protocols.contract import TransportBehavior
-from crank.runtime.core import Runtime
-from crank.runtime.opening import open_runtime
-from crank.runtime.window import execute_window_operation
-from crank.workspace.model import (
-    AggregationMode,
-    ExecutionConfig,
-    ExecutionMode,
-    Operation,
-    StreamingConfig,
-    Workspace,
-)
-from crank.workspace.problems import WorkspaceError
-
-__all__ = [
-    "AggregationMode",
-    "AsyncJobHandle",
-    "AsyncJobId",
-    "ExecutionConfig",
-    "ExecutionMode",
-    "JobStatus",
-    "Operation",
-    "Runtime",
-    "StreamSession",
-    "StreamSessionId",
-    "StreamStatus",
-    "StreamingConfig",
-    "ToolError",
-    "TransportBehavior",
-    "Workspace",
-    "WorkspaceError",
-    "execute_window_operation",
-    "open_runtime",
-]
+from crank.actors.lifecycle import JobStatus as JobStatus
+from crank.actors.lifecycle import StreamStatus as StreamStatus
+from crank.actors.records import AsyncJobHandle as AsyncJobHandle
+from crank.actors.records import AsyncJobId as AsyncJobId
+from crank.actors.records import StreamSession as StreamSession
+from crank.actors.records import StreamSessionId as StreamSessionId
+from crank.embedding.functions import protocol_from as protocol_from
+from crank.embedding.jobs import Job as Job
+from crank.embedding.sessions import Session as Session
+from crank.errors import ToolError as ToolError
+from crank.protocols.contract import Adapter as Adapter
+from crank.protocols.contract import AdapterContext as AdapterContext
+from crank.protocols.contract import Batch as Batch
+from crank.protocols.contract import Call as Call
+from crank.protocols.contract import Deferred as Deferred
+from crank.protocols.contract import Description as Description
+from crank.protocols.contract import Media as Media
+from crank.protocols.contract import ProtocolSpec as ProtocolSpec
+from crank.protocols.contract import Reply as Reply
+from crank.protocols.contract import Stream as Stream
+from crank.protocols.contract import TransportBehavior as TransportBehavior
+from crank.protocols.errors import ConfigError as ConfigError
+from crank.protocols.errors import InvalidArguments as InvalidArguments
+from crank.protocols.errors import Overloaded as Overloaded
+from crank.protocols.errors import PolicyDenied as PolicyDenied
+from crank.protocols.errors import TooLarge as TooLarge
+from crank.protocols.errors import UpstreamError as UpstreamError
+from crank.protocols.errors import UpstreamMalformed as UpstreamMalformed
+from crank.protocols.errors import UpstreamTimeout as UpstreamTimeout
+from crank.protocols.errors import UpstreamUnreachable as UpstreamUnreachable
+from crank.protocols.graphql.config import GraphQLRequest as GraphQLRequest
+from crank.protocols.graphql.config import GraphQLUpstream as GraphQLUpstream
+from crank.protocols.graphql.config import Subscriptions as Subscriptions
+from crank.protocols.grpc.config import GrpcRequest as GrpcRequest
+from crank.protocols.grpc.config import GrpcUpstream as GrpcUpstream
+from crank.protocols.grpc.config import ProtoFiles as ProtoFiles
+from crank.protocols.http.config import HttpAllow as HttpAllow
+from crank.protocols.rest.config import FilePart as FilePart
+from crank.protocols.rest.config import RestRequest as RestRequest
+from crank.protocols.rest.config import RestUpstream as RestUpstream
+from crank.protocols.rest.config import Style as Style
+from crank.protocols.settings import about as about
+from crank.protocols.soap.config import SoapRequest as SoapRequest
+from crank.protocols.soap.config import SoapUpstream as SoapUpstream
+from crank.protocols.soap.config import UsernameToken as UsernameToken
+from crank.protocols.templates import render as render
+from crank.protocols.upstream import ApiKeyAuth as ApiKeyAuth
+from crank.protocols.upstream import BasicAuth as BasicAuth
+from crank.protocols.upstream import BearerAuth as BearerAuth
+from crank.protocols.upstream import OAuth2Auth as OAuth2Auth
+from crank.protocols.upstream import Retries as Retries
+from crank.protocols.upstream import Tls as Tls
+from crank.protocols.upstream import Upstream as Upstream
+from crank.protocols.websocket.config import ReplyRules as ReplyRules
+from crank.protocols.websocket.config import WebSocketRequest as WebSocketRequest
+from crank.protocols.websocket.config import WebSocketUpstream as WebSocketUpstream
+from crank.protocols.ws.settings import Heartbeat as Heartbeat
+from crank.runtime.core import Runtime as Runtime
+from crank.runtime.opening import open_runtime as open_runtime
+from crank.runtime.window import execute_window_operation as execute_window_operation
+from crank.workspace.model import AccessConfig as AccessConfig
+from crank.workspace.model import AggregationMode as AggregationMode
+from crank.workspace.model import ExecutionConfig as ExecutionConfig
+from crank.workspace.model import ExecutionMode as ExecutionMode
+from crank.workspace.model import JobConfig as JobConfig
+from crank.workspace.model import Limits as Limits
+from crank.workspace.model import Operation as Operation
+from crank.workspace.model import OutputConfig as OutputConfig
+from crank.workspace.model import ReconnectConfig as ReconnectConfig
+from crank.workspace.model import SnapshotCase as SnapshotCase
+from crank.workspace.model import StreamingConfig as StreamingConfig
+from crank.workspace.model import ToolBinding as ToolBinding
+from crank.workspace.model import Toolset as Toolset
+from crank.workspace.model import Workspace as Workspace
+from crank.workspace.problems import Problem as Problem
+from crank.workspace.problems import WorkspaceError as WorkspaceError

@@ -1,19 +1,24 @@
 """The runtime, as front doors and hosts see it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import trio
 
 from crank.actors.mailbox import ActorGone
+from crank.embedding.family import Family
+from crank.embedding.jobs import Job
+from crank.embedding.sessions import Session, open_session
 from crank.protocols.jsontext import Json, JsonObject
+from crank.runtime.actions import Action
 from crank.runtime.desk import Services
 from crank.runtime.failures import as_tool_error
 from crank.runtime.requests import LOCAL_CALLER, NO_EVENTS, EventSink, Outcome, ToolRequest
 from crank.runtime.runner import Runner, plain_json
 from crank.runtime.tasks import Tasks
 from crank.runtime.tools import Tool
-from crank.workspace.model import Workspace
+from crank.workspace.model import ExecutionMode, Workspace
 
 
 class Runtime:
@@ -60,6 +65,61 @@ class Runtime:
         """Call a tool and return its payload. Raises `ToolError`."""
         request = ToolRequest(tool, plain_json(dict(arguments or {})), caller, toolset)
         return (await self.runner.run(request, NO_EVENTS)).payload
+
+    def session(
+        self,
+        operation: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        caller: str = LOCAL_CALLER,
+        toolset: str | None = None,
+    ) -> AbstractAsyncContextManager[Session]:
+        """Hold a session open for the length of a block. Raises `ToolError`."""
+        family = self._family(operation, ExecutionMode.SESSION, caller, toolset)
+        return open_session(family, arguments, self.services.supervisor)
+
+    async def start_job(
+        self,
+        operation: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        caller: str = LOCAL_CALLER,
+        toolset: str | None = None,
+    ) -> Job:
+        """Start a job, and return it once it is stored. Raises `ToolError`.
+
+        If this is cancelled the job may run all the same: an `idempotency_key` finds it again.
+        """
+        family = self._family(operation, ExecutionMode.ASYNC_JOB, caller, toolset)
+        return Job(family, (await family.call(Action.START, arguments))["job_id"])
+
+    def job(
+        self, operation: str, job_id: str, *, caller: str = LOCAL_CALLER, toolset: str | None = None
+    ) -> Job:
+        """Return a handle on a job that was started earlier, here or by another process."""
+        return Job(self._family(operation, ExecutionMode.ASYNC_JOB, caller, toolset), job_id)
+
+    def _family(self, name: str, mode: ExecutionMode, caller: str, toolset: str | None) -> Family:
+        family = Family(self.runner, name, caller, toolset)
+        family.require(mode, self._configuration.catalog.table(toolset))
+        return family
+
+    def mcp_app(
+        self,
+        *,
+        prefix: str = "",
+        identify: Callable[[Mapping[str, str], str | None], Awaitable[str]] | None = None,
+    ) -> AbstractAsyncContextManager[Callable[..., Awaitable[None]]]:
+        """Lend the MCP endpoint, as an ASGI app for a server on trio, for the length of a block.
+
+        `prefix` is the mount's path, if the host leaves it in requests. `identify` names each
+        request's caller from its headers and toolset; without it, all are the local caller.
+        """
+        from crank.mcp import open_mcp_app
+
+        if identify is None:
+            return open_mcp_app(self, prefix=prefix)
+        return open_mcp_app(self, prefix=prefix, identify=identify)
 
     async def run(self, request: ToolRequest, sink: EventSink = NO_EVENTS) -> Outcome:
         """Call a tool, with events and binary content. Raises `ToolError`.
