@@ -127,6 +127,11 @@ class Actor(Generic[RecordT]):
                 if unanswered is not None:
                     unanswered.fail(ActorGone())
 
+    def confirm(self) -> None:
+        """Write before answering anything more, and so end if another has taken over."""
+        self._flush_at = self._retry_at = -math.inf
+        self._setting.mailbox.wake()
+
     async def _step(self, question: Question[Any] | None) -> None:
         await self._keep_time()
         if question is not None and question.is_open and not self._done:

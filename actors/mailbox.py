@@ -1,5 +1,6 @@
 """A bounded mailbox of questions, each answered once."""
 
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -89,6 +90,13 @@ class Mailbox:
         except trio.WouldBlock:
             await self._send.send(question)
         return await question.wait()
+
+    def wake(self) -> None:
+        """Make the actor look at the time again, by a question that needs no answer."""
+        question = Question[None]()
+        question.answer(None)
+        with suppress(trio.WouldBlock, trio.BrokenResourceError):  # it is awake, or has ended
+            self._send.send_nowait(question)
 
     async def receive(self, deadline: float) -> Question[Any] | None:
         """Take the next question, or return None at the deadline."""

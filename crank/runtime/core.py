@@ -6,18 +6,17 @@ from typing import Any
 
 import trio
 
-from crank.actors.mailbox import ActorGone
 from crank.embedding.family import Family
 from crank.embedding.jobs import Job
 from crank.embedding.sessions import Session, open_session
-from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.jsontext import JsonObject
 from crank.runtime.actions import Action
 from crank.runtime.desk import Services
-from crank.runtime.failures import as_tool_error
 from crank.runtime.requests import LOCAL_CALLER, NO_EVENTS, EventSink, Outcome, ToolRequest
 from crank.runtime.runner import Runner, plain_json
 from crank.runtime.tasks import Tasks
 from crank.runtime.tools import Tool
+from crank.store.database import PATIENCE
 from crank.workspace.model import ExecutionMode, Workspace
 
 
@@ -30,7 +29,6 @@ class Runtime:
         self.runner = Runner(services)
         self.tasks = Tasks(services, self.runner)
         self._configuration = services.configuration
-        services.node.answer = self._answer_relayed
 
     @property
     def workspace(self) -> Workspace:
@@ -141,24 +139,17 @@ class Runtime:
         return await self._configuration.wait_for_reload(revision)
 
     async def drain(self, grace: float = 0.0) -> None:
-        """Hand every session and job to whichever process comes next, and take over no more.
+        """Hand every session and job to whichever process comes next, and start or take no more.
 
         A job that no successor could carry on gets `grace` seconds to finish.
         """
-        self.services.node.takes_over = False
+        self.services.node.start_draining()
         async with trio.open_nursery() as nursery:
+            # What cannot be stored by then is taken over when the lease ends.
+            nursery.cancel_scope.relative_deadline = grace + PATIENCE
             nursery.start_soon(self.runner.sessions.hand_over, grace)
             nursery.start_soon(self.runner.jobs.hand_over, grace)
 
     def now(self) -> float:
         """Return seconds since the epoch, on trio's clock."""
         return self.services.clock.now()
-
-    async def _answer_relayed(self, question: JsonObject) -> Json:
-        desk = self.runner.sessions if question["desk"] == "session" else self.runner.jobs
-        try:
-            return await desk.answer_relayed(question)
-        except ActorGone:
-            raise
-        except Exception as error:
-            raise as_tool_error(error) from None

@@ -7,8 +7,9 @@ take work over sends a visitor, an actor that answers from the store and starts 
 
 import re
 import secrets
+import sys
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar, Generic
 
 import trio
@@ -25,9 +26,12 @@ from crank.runtime.actions import STARTS_WORK
 from crank.runtime.binding import BoundOperation
 from crank.runtime.configuration import Configuration
 from crank.runtime.failures import overloaded
-from crank.runtime.node import LEASE, RENEW_INTERVAL, NoAnswer, Node
+from crank.runtime.node import LEASE, RENEW_INTERVAL, Node
+from crank.runtime.orphans import Shares
+from crank.runtime.post import NoAnswer
 from crank.runtime.requests import ToolRequest
 from crank.runtime.tools import Tool, family_of
+from crank.store.caps import AtCap
 from crank.store.opening import Store
 from crank.store.records import Records
 from crank.workspace.convert import dump
@@ -38,6 +42,11 @@ PATIENCE = LEASE + 4 * RENEW_INTERVAL
 BACKGROUND_WRITES = 200
 MIN_FLUSH_DELAY, MAX_FLUSH_DELAY = 0.1, 30.0
 _LOOK_AGAIN = 0.02
+# A write that seemed to fail may yet leave a row owned by this node, with no actor. That is
+# looked for in this many rounds of taking over.
+_STRAY_ROUNDS = 15
+# Actors that are rebuilt from the store at once. Thousands would crowd out every other read.
+_REBUILDS = 2
 
 _is_handle = re.compile(r"[a-z]+_[0-9a-f]{32}").fullmatch
 
@@ -132,7 +141,8 @@ class Resident(Generic[RecordT]):
         try:
             if self.actor and not await self._read_again():
                 return
-            self.actor = await self._desk.build(self)
+            async with nullcontext() if self.fresh else self._desk.rebuilding:
+                self.actor = await self._desk.build(self)
             await self.actor.run()
         except JournalUnavailable as error:
             self.mailbox.close(error)
@@ -171,7 +181,11 @@ class Desk(Generic[RecordT]):
         self.services: Services = services
         self.records: Records[RecordT] = records
         self.residents: dict[str, Resident[RecordT]] = {}
-        self._may_have_strays = False
+        self.rebuilding = trio.Semaphore(_REBUILDS)
+        self._shares = Shares(services.node.id)
+        self._stray_rounds = 0
+        services.node.post.topics[self.noun] = self._answer_relayed
+        services.node.after_lapse.append(self._confirm_residents)
 
     async def ask(self, claim: Claim, verb: str, wait: float = 0.0, **options: Json) -> Json:
         """Put a question to a handle's actor, here or in another process."""
@@ -183,17 +197,19 @@ class Desk(Generic[RecordT]):
                     return await self._ask_once(claim, verb, remaining, options, relays=True)
                 except NoAnswer:
                     if verb in self.unrepeatable:
-                        raise ToolError(
-                            "interrupted",
-                            f"The process that held the {self.noun} went away. Whether it acted "
-                            "first is unknown: check before trying again.",
-                        ) from None
+                        break
                 except ActorGone:
                     pass
                 await trio.sleep(_LOOK_AGAIN)
+        if verb in self.unrepeatable:
+            raise ToolError(
+                "interrupted",
+                f"The process that holds the {self.noun} did not answer. Whether it acted is "
+                "unknown: check before trying again.",
+            )
         raise overloaded(f"The process that holds the {self.noun} is not answering. Try again.")
 
-    async def answer_relayed(self, question: JsonObject) -> Json:
+    async def _answer_relayed(self, question: JsonObject) -> Json:
         """Answer for another process, which has checked the caller."""
         claim, verb = Claim(question["handle"]), question["verb"]
         return await self._ask_once(
@@ -211,13 +227,15 @@ class Desk(Generic[RecordT]):
         self, claim: Claim, verb: str, wait: float, options: JsonObject, *, relays: bool
     ) -> Json:
         node = self.services.node
+        if claim.handle in self.residents and not node.holds_lease:
+            await node.join()  # after a freeze, what is in memory may be another node's by now
         if claim.handle not in self.residents:
             record = await self.look_up(claim)
             if (answer := self.answer_from(record, verb)) is not None:
                 return answer
-            if record.owner and record.owner != node.id and await node.is_alive(record.owner):
-                if not relays:
-                    raise ActorGone
+            if record.owner != node.id and not relays:
+                raise ActorGone
+            if record.owner and record.owner != node.id and await node.is_holder(record.owner):
                 return await self.relay(record, verb, wait, options)
             await self._adopt(record)
         resident = self.residents[claim.handle]
@@ -228,19 +246,19 @@ class Desk(Generic[RecordT]):
     async def relay(self, record: RecordT, verb: str, wait: float, options: JsonObject) -> Json:
         """Ask the owner by mail."""
         assert record.owner is not None
-        question = {"desk": self.noun, "handle": record.id, "verb": verb}
-        return await self.services.node.ask(
-            record.owner, question | {"wait": wait, "options": options}
-        )
+        question = {"handle": record.id, "verb": verb, "wait": wait, "options": options}
+        return await self.services.node.ask(record.owner, self.noun, question)
+
+    def _confirm_residents(self) -> None:
+        for resident in self.residents.values():
+            if resident.actor and resident.owner:
+                resident.actor.confirm()
 
     async def _adopt(self, record: RecordT) -> None:
         node = self.services.node
-        if record.is_live and record.owner not in (None, node.id) and not node.is_steady:
-            await trio.sleep(RENEW_INTERVAL / 4)
-            raise ActorGone
-        owns = self._may_run(record) if record.is_live else node.takes_over
-        if owns:
+        if node.takes_over:
             await node.join()
+        owns = self._may_run(record) and self._room() > 0 if record.is_live else node.takes_over
         if record.id not in self.residents:
             self.host(Resident(self, record, node.id if owns else None))
 
@@ -250,46 +268,81 @@ class Desk(Generic[RecordT]):
             record.operation
         )
 
+    def _room(self) -> int:
+        """Return how many more can run here, or fewer while that is still plenty."""
+        capacity = self.capacity()
+        return capacity - (
+            len(self.residents) if len(self.residents) < capacity else self._running()
+        )
+
     async def take_over_orphans(self) -> None:
         """Run the live work whose owner has gone."""
         node = self.services.node
-        if not (node.takes_over and node.is_steady):
+        if not node.takes_over:
             return
-        strays, self._may_have_strays = self._may_have_strays, False
-        owners = {*await node.alive()} - {node.id} if strays else {*await node.alive(), node.id}
-        for record in await self.records.live_except_of(owners):
-            if record.id in self.residents or not self._may_run(record):
-                self._may_have_strays |= record.id not in self.residents
-            # An owner may have joined since the living were read.
-            elif record.owner in (None, node.id) or not await node.is_alive(record.owner):
-                with suppress(ActorGone):
-                    await self._adopt(record)
+        holders = await node.holders()
+        found = await self.records.live_except_of({*holders, node.id})
+        if found:
+            holders = await node.holders()  # an owner may have joined or renewed meanwhile
+        orphans = {each.id: each for each in found if each.owner not in holders}
+        chosen = [orphans[handle] for handle in self._shares.choose(list(orphans), holders)]
+        wanted = [*await self._strays(), *chosen]
+        runnable = (
+            each for each in wanted if each.id not in self.residents and self._may_run(each)
+        )
+        for record in list(runnable)[: max(self._room(), 0)]:
+            self.host(Resident(self, record, node.id))
 
-    async def admit(self, record: RecordT, fresh: Fresh, limit: int) -> RecordT:
+    async def _strays(self) -> list[RecordT]:
+        if not self._stray_rounds:
+            return []
+        node = self.services.node.id
+        handles = [each for each in await self.records.live_of(node) if each not in self.residents]
+        records = [await self.records.get(handle) for handle in handles]
+        strays = [
+            record for record in records if record and record.is_live and record.owner == node
+        ]
+        self._stray_rounds = _STRAY_ROUNDS if strays else self._stray_rounds - 1
+        return strays
+
+    async def admit(
+        self, record: RecordT, fresh: Fresh, limit: int, callers_limit: int | None
+    ) -> RecordT:
         """Store new work and start its actor. If its idempotency key is taken, return that job."""
-        if len(self.residents) >= limit and self._running() >= limit:
-            raise overloaded(
-                f"The gateway is at its limit of {limit} running {self.noun}s. End one that you no "
-                "longer need, or try again later.",
-                retry_after=5.0,
-            )
+        if self.services.node.is_draining:
+            raise overloaded("The gateway is shutting down. Try again shortly.")
+        if self._room() <= 0:
+            raise self._full(f"This process is at its limit of {self.capacity()}")
+        caps: dict[str | None, int] = {None: limit}
+        if callers_limit:
+            caps[record.caller] = callers_limit
         resident = Resident(self, record, record.owner)
         resident.fresh = fresh
         resident.use(fresh.bound)
         self.residents[record.id] = resident
+        stored = None
         try:
             # Shielded, so that a row never exists without its actor.
             with trio.CancelScope(shield=True):
                 await self.services.node.join()
-                stored = await self.records.create(record, fresh.plan())
-        except BaseException:
-            resident.ended()
-            raise
-        if stored is record:
-            self.host(resident)
-        else:
-            resident.ended()
+                stored = await self.records.create(record, fresh.plan(), caps)
+        except AtCap as cap:
+            resident.owner = None
+            whose = "You are at your" if cap.caller else "The gateway is at its"
+            raise self._full(f"{whose} limit of {cap.limit}") from None
+        finally:
+            if stored is record:
+                self.host(resident)
+            else:
+                resident.owner = None if stored else resident.owner
+                resident.ended()
         return stored
+
+    def _full(self, limit: str) -> ToolError:
+        return overloaded(
+            f"{limit} running {self.noun}s. End one that you no longer need, or try again later.",
+            retry_after=5.0,
+        )
 
     def _running(self) -> int:
         return sum(resident.record.is_live for resident in self.residents.values())
@@ -302,8 +355,8 @@ class Desk(Generic[RecordT]):
     def forget(self, resident: Resident[RecordT]) -> None:
         """Drop a resident that has ended."""
         del self.residents[resident.name]
-        if resident.record.is_live and resident.record.owner == self.services.node.id:
-            self._may_have_strays = True
+        if resident.owner and resident.record.is_live:
+            self._stray_rounds = _STRAY_ROUNDS
 
     async def recover(self, resident: Resident[RecordT]) -> tuple[Fresh | None, Json]:
         """Return a resident's work and token: as given, or as stored. None if it cannot be run."""
@@ -355,7 +408,8 @@ class Desk(Generic[RecordT]):
         """End every actor here, leaving its work for a successor where one can carry on."""
         async with trio.open_nursery() as nursery:
             for resident in self.residents.values():
-                nursery.start_soon(_hand_over, resident, grace)
+                if resident.owner:
+                    nursery.start_soon(_hand_over, resident, grace)
 
     def retired_tool(self, request: ToolRequest, handle: Json) -> Tool | None:
         """Find a tool that a reload has removed, for work that it started and that still runs."""
@@ -367,6 +421,10 @@ class Desk(Generic[RecordT]):
             tool for tool in family_of(fresh.family, fresh.bound) if tool.action not in STARTS_WORK
         )
         return next((tool for tool in tools if tool.name == request.tool), None)
+
+    def capacity(self) -> int:
+        """Return how many can run in this one process."""
+        return sys.maxsize
 
     def not_found(self) -> ToolError:
         """Return the error for a handle that is unknown, or is not this caller's."""

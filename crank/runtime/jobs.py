@@ -51,9 +51,8 @@ class JobDesk(Desk[AsyncJobHandle]):
             idempotency_key=idempotency_key and _digest(idempotency_key),
             arguments_digest=idempotency_key and _digest([idempotency_key, fresh.call.scope.args]),
         )
-        stored = await self.admit(
-            record, fresh, self.services.configuration.catalog.workspace.limits.jobs
-        )
+        limits = self.services.configuration.catalog.workspace.limits
+        stored = await self.admit(record, fresh, limits.jobs, limits.jobs_per_caller)
         if stored.id != record.id:
             if stored.arguments_digest != record.arguments_digest:
                 raise ToolError(

@@ -1,20 +1,21 @@
-"""This process among those that share the store: its lease, and asking the others."""
+"""This process among those that share the store: its lease, and which of the others live."""
 
+import hashlib
 import logging
 import math
 import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import trio
 
-from crank.actors.mailbox import ActorGone, Question
 from crank.actors.supervisor import Supervisor
-from crank.errors import ToolError
 from crank.protocols.jsontext import Json, JsonObject
+from crank.runtime.post import LIVENESS_CHECK, PostOffice
 from crank.store.database import StoreUnavailable
 from crank.store.opening import Store
 
@@ -22,12 +23,9 @@ logger = logging.getLogger("crank.node")
 
 LEASE = 10.0
 RENEW_INTERVAL = 2.0
-MAX_QUESTIONS = 10_000  # from other nodes, being answered at once
-_LIVENESS_CHECK = 0.25
-
-
-class NoAnswer(Exception):
-    """The node went away with a question, which it may or may not have acted on."""
+# After the store was away, how long the others have to renew before they count as dead.
+SETTLING = 5.0
+_LISTEN_AGAIN = 1.0
 
 
 class Node:
@@ -42,20 +40,50 @@ class Node:
             "machine": _machine(),
             "long_lived": long_lived,
         }
-        self.answer: Callable[[JsonObject], Awaitable[Json]]  # how questions from others are met
-        self._store = store
+        self.post = PostOffice(self.id, store.nodes, supervisor, self.holders)
+        # Called when the lease is found to have lapsed, so that another may have taken work over.
+        self.after_lapse: list[Callable[[], None]] = []
+        self._nodes = store.nodes
+        self._is_shared = store.database.backend.shared
         self._supervisor = supervisor
         self._joined = False
         self._renewed_at = -math.inf
-        self._steady_from = -math.inf
-        self._alive: tuple[float, dict[str, JsonObject]] = (-math.inf, {})
-        self._asked: dict[str, Question[JsonObject]] = {}
-        self._answering = 0
+        self._held_until = -math.inf
+        self._steady_from = math.inf
+        self._holders: dict[str, JsonObject] = {}
+        self._holders_at = -math.inf
+        self._reading_holders = trio.Lock()
         self._tasks = trio.CancelScope()
 
+    def note_configuration(self, configuration: Json) -> None:
+        """Tell the others, by a digest, which configuration serves here."""
+        text = msgspec.json.encode(configuration, order="sorted")
+        self.facts["configuration"] = hashlib.sha256(text).hexdigest()[:16]
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether it has begun to give its work away."""
+        return "draining" in self.facts
+
+    def start_draining(self) -> None:
+        """Take no more work, and tell the others so, who then leave no orphans for this node."""
+        if self.takes_over and self._joined:
+            self._supervisor.spawn("draining", self._announce)
+        self.takes_over, self.facts["draining"] = False, True
+
+    async def _announce(self) -> None:
+        with suppress(StoreUnavailable):
+            if not self._tasks.cancel_called:
+                await self._renew()
+
+    @property
+    def holds_lease(self) -> bool:
+        """Whether it is certain that no other node has taken this one for dead."""
+        return trio.current_time() < self._held_until
+
     async def join(self) -> None:
-        """Hold a lease from now on."""
-        if not self._joined:
+        """Hold a lease from now on, renewing it at once if it may have lapsed."""
+        if not self.holds_lease and not self._tasks.cancel_called:
             await self._renew()
         if not self._joined:
             self._joined = True
@@ -63,91 +91,73 @@ class Node:
 
     async def leave(self) -> None:
         """Give up the lease, so that others need not wait for it to run out."""
+        await self.post.finish_replies()
         self._tasks.cancel()
         if self._joined:
-            await self._store.nodes.leave(self.id)
+            await self._nodes.leave(self.id)
 
-    @property
-    def is_steady(self) -> bool:
-        """Whether this node can trust a lapsed lease to mean a dead node.
-
-        After the store was away, or this process frozen, the others get time to renew theirs.
-        """
-        now = trio.current_time()
-        return not self._joined or self._steady_from <= now < self._renewed_at + LEASE / 2
-
-    async def alive(self, max_age: float = 0.0) -> dict[str, JsonObject]:
-        """Return the facts of each node that holds a lease and is not known to be dead."""
-        asked_at = trio.current_time()
-        if asked_at - self._alive[0] >= max_age:
-            leased = await self._store.nodes.leased()
-            living = {node: facts for node, facts in leased.items() if not self._has_died(facts)}
-            self._alive = (asked_at, living)
-            return living
-        return self._alive[1]
-
-    async def is_alive(self, node: str) -> bool:
-        """Say whether a node lives. A recent yes is trusted; a no is always fresh."""
-        return node in await self.alive(_LIVENESS_CHECK) or node in await self.alive()
-
-    async def ask(self, node: str, body: JsonObject) -> Json:
+    async def ask(self, node: str, topic: str, question: JsonObject) -> Json:
         """Have another node answer a question. Raises `ToolError`, `ActorGone` or `NoAnswer`."""
         await self.join()
-        number = secrets.token_hex(8)
-        question = self._asked[number] = Question()
-        try:
-            await self._store.nodes.post(node, {"from": self.id, "number": number, "ask": body})
-            while True:
-                with trio.move_on_after(_LIVENESS_CHECK):
-                    reply = await question.wait()
-                    break
-                if not await self.is_alive(node):
-                    raise NoAnswer
-        finally:
-            del self._asked[number]
-        if "error" in reply:
-            raise ToolError.from_json(reply["error"])
-        if "answer" not in reply:
-            raise ActorGone
-        return reply["answer"]
+        return await self.post.ask(node, topic, question)
+
+    async def alive(self) -> dict[str, JsonObject]:
+        """Return the facts of each node that holds a lease and is not known to be dead."""
+        return self._living(await self._nodes.leased())
+
+    async def holders(self, max_age: float = 0.0) -> dict[str, JsonObject]:
+        """Return the nodes whose work must be left to them.
+
+        A lapsed lease means a dead node only to one that has itself had the store for a while.
+        Otherwise the store may have been away, and the others get time to renew theirs.
+        """
+        oldest = trio.current_time() - max_age
+        if self._holders_at > oldest:
+            return self._holders
+        async with self._reading_holders:
+            if self._holders_at <= oldest:
+                asked_at, was_steady = trio.current_time(), self._is_steady
+                leased = await self._nodes.leased(or_lapsed=not was_steady)
+                if was_steady and not self._is_steady:
+                    leased = await self._nodes.leased(or_lapsed=True)
+                self._holders, self._holders_at = self._living(leased), asked_at
+            return self._holders
+
+    async def is_holder(self, node: str) -> bool:
+        """Say whether a node is among the `holders`. A recent yes is trusted; a no is fresh."""
+        return node in await self.holders(LIVENESS_CHECK) or node in await self.holders()
+
+    @property
+    def _is_steady(self) -> bool:
+        now = trio.current_time()
+        return not self._is_shared or self._steady_from <= now < self._renewed_at + LEASE / 2
 
     async def _renew(self) -> None:
-        await self._store.nodes.renew(self.id, LEASE, self.facts)
-        now = trio.current_time()
-        if self._joined and now - self._renewed_at > LEASE / 2:
-            self._steady_from = now + 2 * RENEW_INTERVAL
+        sent_at = trio.current_time()
+        was_held = await self._nodes.renew(self.id, LEASE, dict(self.facts))
+        now, has_lapsed = trio.current_time(), not (was_held and self.holds_lease)
+        if has_lapsed or now - self._renewed_at > LEASE / 2:
+            self._steady_from = now + SETTLING
         self._renewed_at = now
+        self._held_until = max(self._held_until, sent_at + LEASE) if self._is_shared else math.inf
+        if has_lapsed and self._joined and self._is_shared:
+            for callback in self.after_lapse:
+                callback()
 
     async def _stay(self) -> None:
         with self._tasks:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(repeat, self._renew, RENEW_INTERVAL)
-                if self._store.database.backend.shared:
-                    await repeat(partial(self._read_mail, nursery), 0)
+                if self._is_shared:
+                    nursery.start_soon(repeat, lambda: self.post.deliver(nursery), 0)
+                    nursery.start_soon(repeat, self._listen, 0)
 
-    async def _read_mail(self, nursery: trio.Nursery) -> None:
-        for letter in await self._store.nodes.collect(self.id):
-            if "ask" in letter:
-                nursery.start_soon(self._reply_to, letter)
-            elif question := self._asked.get(letter["number"]):
-                question.answer(letter)
+    async def _listen(self) -> None:
+        await self._nodes.listen(self.id)
+        await trio.sleep(_LISTEN_AGAIN)
 
-    async def _reply_to(self, letter: JsonObject) -> None:
-        reply = {"number": letter["number"]}
-        self._answering += 1
-        try:
-            if self._answering <= MAX_QUESTIONS:
-                reply["answer"] = await self.answer(letter["ask"])
-        except ToolError as error:
-            reply["error"] = error.to_json()
-        except ActorGone:
-            pass  # a reply with nothing in it makes the sender look again
-        finally:
-            self._answering -= 1
-        try:
-            await self._store.nodes.post(letter["from"], reply)
-        except StoreUnavailable as error:
-            logger.warning("could not answer another node: %s", error)
+    def _living(self, nodes: dict[str, JsonObject]) -> dict[str, JsonObject]:
+        return {node: facts for node, facts in nodes.items() if not self._has_died(facts)}
 
     def _has_died(self, facts: JsonObject) -> bool:
         """A process on this machine is known to be dead before its lease runs out."""

@@ -20,6 +20,7 @@ from crank.runtime.failures import as_tool_error
 from crank.runtime.node import Node, repeat
 from crank.store.database import StoreUnavailable
 from crank.store.opening import Store, open_store
+from crank.workspace.convert import dump
 from crank.workspace.model import Workspace
 from crank.workspace.problems import Problem, WorkspaceError
 
@@ -148,6 +149,8 @@ async def _start_chores(runtime: Runtime, long_lived: bool) -> None:
     if long_lived:
         for problem in services.configuration.catalog.problems:
             logger.warning("%s", problem)
+        revision = _note_configuration(runtime)
+        services.supervisor.spawn("digest", partial(_note_reloads, runtime, revision))
         with suppress(StoreUnavailable):  # plain calls need no store, and the chore tries again
             await _take_over(runtime)
         chores += [
@@ -159,6 +162,18 @@ async def _start_chores(runtime: Runtime, long_lived: bool) -> None:
             chores.append((services.configuration.watch_files, WATCH_INTERVAL))
     for chore, interval in chores:
         services.supervisor.spawn("chore", partial(repeat, chore, interval))
+
+
+def _note_configuration(runtime: Runtime) -> int:
+    revision = runtime.revision
+    runtime.services.node.note_configuration(dump(runtime.workspace))
+    return revision
+
+
+async def _note_reloads(runtime: Runtime, revision: int) -> None:
+    while True:
+        await runtime.wait_for_reload(revision)
+        revision = _note_configuration(runtime)
 
 
 async def _take_over(runtime: Runtime) -> None:

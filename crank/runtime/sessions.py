@@ -26,7 +26,7 @@ from crank.output.shaping import Collect
 from crank.protocols.jsontext import Json, JsonObject, decode_trusted
 from crank.runtime.desk import Claim, Desk, Fresh, Resident, Services, new_handle
 from crank.runtime.envelopes import timestamp
-from crank.runtime.node import NoAnswer
+from crank.runtime.post import NoAnswer
 from crank.runtime.session_source import UpstreamSource
 from crank.workspace.model import OutputConfig, StreamingConfig
 
@@ -59,8 +59,8 @@ class SessionDesk(Desk[StreamSession]):
             retention=bound.execution.effective_retention,
             owner=self.services.node.id,
         )
-        limit = min(self.services.configuration.catalog.workspace.limits.sessions, _socket_limit())
-        await self.admit(record, fresh, limit)
+        limits = self.services.configuration.catalog.workspace.limits
+        await self.admit(record, fresh, limits.sessions, limits.sessions_per_caller)
         try:
             record = await self.residents[record.id].mailbox.ask(Opened())
         except ActorGone:
@@ -96,7 +96,7 @@ class SessionDesk(Desk[StreamSession]):
                 case "poll":
                     return await self._poll(resident, wait, **options)
                 case "peek":
-                    return _brief((await ask(Peek(options.get("cursor"), wait))).record)
+                    return {"cursor": (await ask(Peek(options.get("cursor"), wait))).cursor}
                 case "send":
                     return _brief(await ask(Send(options["message"])))
                 case _:
@@ -151,18 +151,20 @@ class SessionDesk(Desk[StreamSession]):
             return await super().relay(record, verb, wait, options)
         # The owner never waits with a poll that it cannot see abandoned: it only says when to ask.
         deadline = trio.current_time() + wait
+        start = options.get("cursor", record.cursor)
+        may_have_items = start != record.newest or not record.is_live
         while True:
+            if not may_have_items and (remaining := deadline - trio.current_time()) > 0:
+                start = (await super().relay(record, "peek", remaining, options))["cursor"]
             try:
                 payload = await super().relay(record, "poll", 0, options)
             except NoAnswer:
-                # The owner may have moved the cursor over items that never arrived.
-                if options.get("cursor") is None:
-                    options["cursor"] = record.cursor
+                options["cursor"] = start  # the owner may have moved it over items that were lost
                 raise
-            remaining = deadline - trio.current_time()
-            if payload["item_count"] or payload["status"] != "running" or remaining <= 0:
+            is_over = payload["status"] != "running" or trio.current_time() >= deadline
+            if payload["item_count"] or is_over:
                 return payload
-            await super().relay(record, "peek", remaining, options)
+            may_have_items = False
 
     def answer_from(self, record: StreamSession, verb: str) -> JsonObject | None:
         if record.is_live:
@@ -171,12 +173,15 @@ class SessionDesk(Desk[StreamSession]):
             raise _not_sent(record)
         if verb == "poll" and record.status is StreamStatus.EXPIRED:
             raise _expired()
-        return None if verb == "poll" else _brief(record)
+        return None if verb in ("poll", "peek") else _brief(record)
 
     def aged(self, record: StreamSession) -> StreamSession:
         if not record.is_live and record.expires_at <= self.services.clock.now():
             raise self.not_found()
         return record
+
+    def capacity(self) -> int:
+        return _socket_limit()
 
     def not_found(self) -> ToolError:
         return ToolError(

@@ -1,7 +1,9 @@
 """What differs between the databases that can hold the store."""
 
+from collections.abc import Callable
 from typing import Any
 
+import trio
 from sqlalchemy import ColumnElement, Connection, Engine, Table
 
 
@@ -22,9 +24,29 @@ class Backend:
 
     def begin_write(self, connection: Connection) -> None:
         """Start a transaction that will write."""
+        raise NotImplementedError
 
-    def lock(self, connection: Connection, name: str) -> None:
-        """Keep other writers that ask for the same name waiting until this transaction ends."""
+    def begin_exclusive(self, connection: Connection) -> None:
+        """Start a write that may take long, once no other of its kind is under way."""
+        self.begin_write(connection)
+
+    def begin_snapshot(self, connection: Connection) -> None:
+        """Start reading, for however long, the database as it is now."""
+        connection.exec_driver_sql("BEGIN")
+
+    def restart_serial(self, connection: Connection, table: Table) -> None:
+        """Make a table number its next rows after those that were inserted with a number."""
+
+    def notify(self, connection: Connection, channel: str) -> None:
+        """Wake whoever listens on a channel, when this transaction commits."""
+
+    async def listen(self, channel: str, wake: Callable[[], None]) -> None:
+        """Call `wake` once listening and after each `notify`. Return if the connection breaks."""
+        await trio.sleep_forever()
+
+    def is_conflict(self, error: Exception) -> bool:
+        """Say whether a transaction was undone only to let another go first."""
+        return False
 
     def explain(self, error: Exception) -> str:
         """Say why the database failed, without statements or values."""

@@ -1,8 +1,10 @@
 """Running SQL off the event loop: reads side by side, and writes in one queue with group commit."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
@@ -20,16 +22,27 @@ MAX_QUEUED_WRITES = 50_000
 MAX_GROUP = 200
 READERS = 4
 _ROWS_PER_INSERT = 500
+_REPEATS = 3
+_NO_ANSWER = f"it gave no answer in {PATIENCE:g} seconds"
 
 
 class StoreUnavailable(JournalUnavailable):
     """The store cannot be read or written now. The message gives the cause."""
 
 
+class _Undone(StoreUnavailable):
+    """A statement failed, and nothing of its transaction was committed."""
+
+
+class _WorthRepeating(_Undone):
+    """It was undone by a deadlock, or by a connection that had broken while in the pool."""
+
+
 class _Write(Question[Any]):
-    def __init__(self, work: Callable[[Connection], Any]) -> None:
+    def __init__(self, work: Callable[[Connection], Any], locks: str) -> None:
         super().__init__()
         self.work = work
+        self.locks = locks
 
 
 class Database:
@@ -41,29 +54,41 @@ class Database:
         self._writer = trio.CapacityLimiter(1)
         self._queue: deque[_Write] = deque()
         self._queued = trio.Event()
+        self._committing_since = math.inf
 
     async def read(self, work: Callable[[Connection], ResultT]) -> ResultT:
-        """Run a function that only reads."""
+        """Run a function that only reads. It may be run again."""
+        self._refuse_if_hanging()
         with trio.move_on_after(PATIENCE):
-            return await self._off_loop(self._read, work, self._readers)
-        raise StoreUnavailable(f"it gave no answer in {PATIENCE:g} seconds")
+            return await self._off_loop(partial(self._read, work), self._readers)
+        raise StoreUnavailable(_NO_ANSWER)
 
-    async def write(self, work: Callable[[Connection], ResultT]) -> ResultT:
+    async def write(
+        self, work: Callable[[Connection], ResultT], *, locks: str = "", urgent: bool = False
+    ) -> ResultT:
         """Run a function in a transaction, and return once that is durable.
 
         The function may be run again after a rollback. It may raise `Fenced` before it has
-        changed anything. If the wait is cancelled or times out, it may or may not be committed.
+        changed anything. If the wait is cancelled or fails, it may or may not be committed.
+        `locks` names a row that other processes may want too. All take such rows in the same
+        order, and so do not deadlock. An `urgent` write goes ahead of those that are waiting.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        if len(self._queue) >= MAX_QUEUED_WRITES:
+        self._refuse_if_hanging()
+        if len(self._queue) >= MAX_QUEUED_WRITES and not urgent:
             raise StoreUnavailable("too many writes are waiting for it")
-        write = _Write(work)
-        self._queue.append(write)
+        write = _Write(work, locks)
+        (self._queue.appendleft if urgent else self._queue.append)(write)
         self._queued.set()
         with trio.move_on_after(PATIENCE):
             result: ResultT = await write.wait()
             return result
-        raise StoreUnavailable(f"it gave no answer in {PATIENCE:g} seconds")
+        raise StoreUnavailable(_NO_ANSWER)
+
+    def _refuse_if_hanging(self) -> None:
+        """Behind a commit that has outlasted everyone's patience, nobody new need wait."""
+        if trio.current_time() - self._committing_since > PATIENCE:
+            raise StoreUnavailable(_NO_ANSWER)
 
     async def serve_writes(self) -> None:
         """Commit whatever is queued as one transaction, again and again."""
@@ -72,15 +97,17 @@ class Database:
             self._queued = trio.Event()
             while self._queue:
                 taken = (self._queue.popleft() for _ in range(min(len(self._queue), MAX_GROUP)))
-                await self._commit([write for write in taken if write.is_open])
+                if group := [write for write in taken if write.is_open]:
+                    await self._commit(sorted(group, key=lambda write: write.locks))
 
     async def _commit(self, group: list[_Write]) -> None:
         started = trio.current_time()
         try:
-            results = await self._off_loop(self._write, group, self._writer)
+            results = await self._write_off_loop(group)
         except Exception as error:
             # A quick failure may be one write's fault, such as a result too large for the disk.
-            alone = len(group) > 1 and trio.current_time() - started < 1
+            is_undone = isinstance(error, _Undone) or not isinstance(error, StoreUnavailable)
+            alone = is_undone and len(group) > 1 and trio.current_time() - started < 1
             for write in group:
                 if alone and write.is_open:
                     await self._commit([write])
@@ -91,29 +118,38 @@ class Database:
                 write.fail(result)
             write.answer(result)
 
+    async def _write_off_loop(self, group: list[_Write]) -> list[Any]:
+        self._committing_since = trio.current_time() if self.backend.shared else math.inf
+        try:
+            return await self._off_loop(partial(self._write, group), self._writer)
+        finally:
+            self._committing_since = math.inf
+
     async def _off_loop(
-        self, function: Callable[[Any], ResultT], argument: Any, limiter: trio.CapacityLimiter
+        self, function: Callable[[], ResultT], limiter: trio.CapacityLimiter
     ) -> ResultT:
         if not self.backend.shared:
             await trio.lowlevel.checkpoint()
-            return function(argument)
+            return function()
         return await trio.to_thread.run_sync(
-            function, argument, limiter=limiter, abandon_on_cancel=True
+            _persist, function, limiter=limiter, abandon_on_cancel=True
         )
 
     def _read(self, work: Callable[[Connection], ResultT]) -> ResultT:
-        with connect(self.backend) as connection:
+        with connect(self.backend) as connection, _undoable(self.backend):
             return work(connection)
 
     def _write(self, group: list[_Write]) -> list[Any]:
         results = []
         with connect(self.backend) as connection:
-            self.backend.begin_write(connection)
-            for write in group:
-                try:
-                    results.append(write.work(connection))
-                except Fenced as fenced:
-                    results.append(fenced)
+            with _undoable(self.backend):
+                self.backend.begin_write(connection)
+                for write in group:
+                    try:
+                        results.append(write.work(connection))
+                    except Fenced as fenced:
+                        results.append(fenced)
+            # If the connection breaks now, nobody knows the outcome, so this is never repeated.
             connection.commit()
         return results
 
@@ -147,6 +183,26 @@ def connect(backend: Backend) -> Iterator[Connection]:
         with backend.engine.connect() as connection:
             yield connection
     except SQLAlchemyError as error:
-        cause = error.orig if isinstance(error, DBAPIError) else error
-        assert isinstance(cause, Exception)
-        raise StoreUnavailable(backend.explain(cause)) from None
+        raise StoreUnavailable(backend.explain(_cause(error))) from None
+
+
+@contextmanager
+def _undoable(backend: Backend) -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        passing = error.connection_invalidated or backend.is_conflict(_cause(error))
+        raise (_WorthRepeating if passing else _Undone)(backend.explain(_cause(error))) from None
+
+
+def _persist(function: Callable[[], ResultT]) -> ResultT:
+    for _ in range(_REPEATS):
+        with suppress(_WorthRepeating):
+            return function()
+    return function()
+
+
+def _cause(error: SQLAlchemyError) -> Exception:
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    assert isinstance(cause, Exception)
+    return cause

@@ -1,7 +1,10 @@
 """The processes that share the store: their leases, and the mail between them."""
 
+import math
+from typing import NamedTuple
+
 import trio
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from crank.protocols.jsontext import Json, JsonObject
 from crank.store.database import Database
@@ -9,13 +12,26 @@ from crank.store.schema import mail, nodes
 
 # Longer than any question waits, so that only mail for a process that has gone gets this old.
 _MAIL_LIFETIME = 120.0
-# SQLite cannot wake a reader, so one looks often while mail is flowing, and seldom otherwise.
+# A missing row means a dead node at once, so a lapsed one must outlast an outage of the store.
+_LAPSED_LIFETIME = 24 * 3600.0
+# Where nothing wakes a reader, it looks often while mail is flowing, and seldom otherwise.
 _BUSY_POLL, _IDLE_POLL, _BUSY_FOR = 0.005, 0.1, 1.0
+# Where something does, it still looks now and then, since a wake-up can be lost.
+_LISTENING_POLL = 1.0
 
 _HAS_MAIL = select(mail.c.id).where(mail.c.recipient == bindparam("node")).limit(1)
 _TAKE_MAIL = (
-    delete(mail).where(mail.c.recipient == bindparam("node")).returning(mail.c.id, mail.c.body)
+    delete(mail)
+    .where(mail.c.recipient == bindparam("node"))
+    .returning(mail.c.id, mail.c.number, mail.c.body)
 )
+
+
+class Letter(NamedTuple):
+    """A question, or the reply to the question of the same number."""
+
+    number: str
+    body: Json
 
 
 class Nodes:
@@ -24,46 +40,87 @@ class Nodes:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._now = database.backend.now
-        self._last_mail_at = -_BUSY_FOR
+        self._post = insert(mail).values(sent_at=self._now)
+        self._everyone = select(nodes.c.id, nodes.c.facts)
+        self._leased = self._everyone.where(nodes.c.lease_until > self._now)
+        self._last_mail_at = -math.inf
+        self._wake_ups: dict[str, trio.Event] = {}  # of the nodes that are listening
 
-    async def renew(self, node: str, lease: float, facts: JsonObject) -> None:
-        """Take or extend a lease."""
+    async def renew(self, node: str, lease: float, facts: JsonObject) -> bool:
+        """Take or extend a lease, and say whether it was still held."""
         values = {"lease_until": self._now + lease, "facts": facts}
-        statement = self._database.backend.insert(nodes).values(id=node, **values)
-        upsert = statement.on_conflict_do_update(index_elements=["id"], set_=values)
-        await self._database.write(lambda it: it.execute(upsert))
+        is_held = (nodes.c.id == node) & (nodes.c.lease_until > self._now)
+
+        def renew(connection: Connection) -> bool:
+            if connection.execute(update(nodes).where(is_held).values(values)).rowcount:
+                return True
+            connection.execute(delete(nodes).filter_by(id=node))
+            connection.execute(insert(nodes).values(id=node, **values))
+            return False
+
+        return await self._database.write(renew, urgent=True)
 
     async def leave(self, node: str) -> None:
         """End a lease now."""
         await self._database.write(lambda it: it.execute(delete(nodes).filter_by(id=node)))
 
-    async def leased(self) -> dict[str, JsonObject]:
+    async def leased(self, *, or_lapsed: bool = False) -> dict[str, JsonObject]:
         """Return what each node with a current lease says of itself."""
-        query = select(nodes.c.id, nodes.c.facts).where(nodes.c.lease_until > self._now)
+        query = self._everyone if or_lapsed else self._leased
         rows = await self._database.read(lambda it: it.execute(query).all())
         return {row.id: row.facts for row in rows}
 
-    async def post(self, recipient: str, body: Json) -> None:
-        """Leave a message for a node."""
-        statement = insert(mail).values(recipient=recipient, sent_at=self._now, body=body)
-        await self._database.write(lambda it: it.execute(statement))
+    async def post(self, recipient: str, letter: Letter) -> None:
+        """Leave a letter for a node."""
+
+        def post(connection: Connection) -> None:
+            connection.execute(self._post, {"recipient": recipient, **letter._asdict()})
+            self._database.backend.notify(connection, recipient)
+
+        await self._database.write(post)
         self._last_mail_at = trio.current_time()
 
-    async def collect(self, node: str) -> list[Json]:
-        """Wait for a node's messages, and take them."""
-        while not await self._database.read(lambda it: it.scalar(_HAS_MAIL, {"node": node})):
-            busy = trio.current_time() - self._last_mail_at < _BUSY_FOR
-            await trio.sleep(_BUSY_POLL if busy else _IDLE_POLL)
+    async def withdraw(self, recipient: str, number: str) -> bool:
+        """Take a letter back, and say whether that was before its recipient had it."""
+        statement = delete(mail).filter_by(recipient=recipient, number=number)
+        return await self._database.write(lambda it: it.execute(statement).rowcount > 0)
+
+    async def collect(self, node: str) -> list[Letter]:
+        """Wait for a node's letters, and take them. None is ever taken twice."""
+        while not await self._has_mail(node):
+            if wake_up := self._wake_ups.get(node):
+                with trio.move_on_after(_LISTENING_POLL):
+                    await wake_up.wait()
+            else:
+                busy = trio.current_time() - self._last_mail_at < _BUSY_FOR
+                await trio.sleep(_BUSY_POLL if busy else _IDLE_POLL)
         self._last_mail_at = trio.current_time()
         rows = await self._database.write(lambda it: it.execute(_TAKE_MAIL, {"node": node}).all())
-        return [body for _, body in sorted(rows, key=lambda row: row.id)]
+        return [Letter(row.number, row.body) for row in sorted(rows, key=lambda row: row.id)]
+
+    async def _has_mail(self, node: str) -> bool:
+        if node in self._wake_ups:
+            self._wake_ups[node] = trio.Event()  # before looking, so that nothing falls between
+        return (
+            await self._database.read(lambda it: it.scalar(_HAS_MAIL, {"node": node})) is not None
+        )
+
+    async def listen(self, node: str) -> None:
+        """Have `collect` woken by the database, if it can do that, until the connection breaks."""
+        try:
+            await self._database.backend.listen(
+                node, lambda: self._wake_ups.setdefault(node, trio.Event()).set()
+            )
+        finally:
+            if wake_up := self._wake_ups.pop(node, None):
+                wake_up.set()
 
     async def sweep(self) -> None:
-        """Forget the nodes that have gone, and their mail."""
+        """Forget the nodes that went long ago, and mail that nobody took."""
 
         def sweep(connection: Connection) -> None:
-            long_ago = self._now - _MAIL_LIFETIME
-            connection.execute(delete(nodes).where(nodes.c.lease_until < long_ago))
-            connection.execute(delete(mail).where(mail.c.sent_at < long_ago))
+            now = self._now
+            connection.execute(delete(nodes).where(nodes.c.lease_until < now - _LAPSED_LIFETIME))
+            connection.execute(delete(mail).where(mail.c.sent_at < now - _MAIL_LIFETIME))
 
         await self._database.write(sweep)

@@ -18,6 +18,7 @@ from crank.store.schema import cut_results, mcp_sessions, nodes
 from crank.store.sqlite import SqliteBackend
 from crank.store.usage import Usage
 
+_POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 IN_MEMORY = ("memory", ":memory:", "sqlite://", "sqlite:///:memory:")
 
 
@@ -52,11 +53,11 @@ class Store:
 
 @asynccontextmanager
 async def open_store(url: str, max_bytes: int) -> AsyncIterator[Store]:
-    """Open and migrate a store: `memory`, `sqlite:///PATH` or a plain path."""
+    """Open and migrate a store: `memory`, `postgresql://…`, `sqlite:///PATH` or a plain path."""
     if url in IN_MEMORY:
-        backend = _prepare(url, max_bytes)
+        backend = open_backend(url, max_bytes)
     else:
-        backend = await trio.to_thread.run_sync(_prepare, url, max_bytes)
+        backend = await trio.to_thread.run_sync(open_backend, url, max_bytes)
     database = Database(backend)
     try:
         async with trio.open_nursery() as nursery:
@@ -76,7 +77,8 @@ async def _serve_writes(database: Database, scope: trio.CancelScope) -> None:
         await database.serve_writes()
 
 
-def _prepare(url: str, max_bytes: int) -> Backend:
+def open_backend(url: str, max_bytes: int) -> Backend:
+    """Connect and migrate. This blocks, and the caller disposes of the engine."""
     try:
         backend = _backend(url, max_bytes)
     except OSError as error:
@@ -92,7 +94,29 @@ def _prepare(url: str, max_bytes: int) -> Backend:
 def _backend(url: str, max_bytes: int) -> Backend:
     if url in IN_MEMORY:
         return SqliteBackend(None, max_bytes)
+    if url.lower().startswith(_POSTGRES):
+        return _postgres(url)
+    path = sqlite_path(url)
+    if path is None:
+        raise StoreUnavailable("its URL must be `sqlite:///PATH`, `postgresql://…` or `memory`")
+    return SqliteBackend(path, max_bytes)
+
+
+def sqlite_path(url: str) -> Path | None:
+    """Return the file that a URL names, if it names one."""
     path = url.removeprefix("sqlite:///")
-    if "://" in path:
-        raise StoreUnavailable("its URL must be `sqlite:///PATH` or `memory`")
-    return SqliteBackend(Path(path).absolute(), max_bytes)
+    # What is meant for PostgreSQL may hold a password, which must not become a file's name.
+    is_other = "://" in path or path.lower().startswith(("postgres:", "postgresql:"))
+    if is_other or "password=" in path or url in IN_MEMORY:
+        return None
+    return Path(path).expanduser().absolute()
+
+
+def _postgres(url: str) -> Backend:
+    try:
+        from crank.store.postgres import PostgresBackend
+    except ImportError:
+        raise StoreUnavailable(
+            "PostgreSQL needs a driver, so run `pip install 'crank-mcp[postgres]'`"
+        ) from None
+    return PostgresBackend(url)

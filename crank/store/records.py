@@ -33,6 +33,7 @@ from crank.actors.lifecycle import (
 from crank.actors.records import AsyncJobHandle, StreamSession
 from crank.protocols.jsontext import Json
 from crank.store import schema
+from crank.store.caps import Admissions, AtCap, Caps, Count
 from crank.store.database import Database
 
 logger = logging.getLogger("crank.lifecycle")
@@ -40,11 +41,13 @@ logger = logging.getLogger("crank.lifecycle")
 LIVE = ("created", "running")
 MAX_PAGE = 1000
 SWEEP_BATCH = 500
+_SWEEP = "~"  # after every handle, since it locks rows that it does not yet know
 
 _PLANS, _TOKENS = schema.recovery_plans, schema.recovery_tokens
 _ITEMS, _RESULTS = schema.session_items, schema.job_results
 
 _ADD_TRANSITION = insert(schema.transitions)
+_ADD_PLAN, _ADD_TOKEN = insert(_PLANS), insert(_TOKENS)
 _ADD_ITEMS = insert(_ITEMS)
 _DROP_ITEMS = delete(_ITEMS).where(
     _ITEMS.c.handle == bindparam("id"), _ITEMS.c.last <= bindparam("evicted")
@@ -87,9 +90,8 @@ class Records(Generic[RecordT]):
         self._database = database
         self.observers: list[Callable[[Transition], None]] = []
         column = self.table.c
-        self._create = (
-            database.backend.insert(self.table).on_conflict_do_nothing().returning(column.id)
-        )
+        self._admissions = Admissions(database.backend, self.table, LIVE)
+        self._create = insert(self.table)
         self._get = select(self.table).where(column.id == bindparam("id"))
         self._compare_and_set = update(self.table).where(
             column.id == bindparam("was_id"),
@@ -97,18 +99,30 @@ class Records(Generic[RecordT]):
             column.status == bindparam("was_status"),
         )
 
-    async def create(self, record: RecordT, plan: Json) -> RecordT:
-        """Store a new record and return it, or return the one that has its idempotency key."""
+    async def create(self, record: RecordT, plan: Json, caps: Caps | None = None) -> RecordT:
+        """Store a new record and return it, or return the one that has its idempotency key.
+
+        Raises `AtCap`, but never for a key that is taken.
+        """
         row = self._columns(record)
 
-        def create(connection: Connection) -> RecordT:
-            if connection.execute(self._create, row).first() is None:
-                return self._twin(connection, record)
-            connection.execute(insert(_PLANS), {"handle": record.id, "plan": plan})
-            connection.execute(insert(_TOKENS), {"handle": record.id, "token": None})
-            return record
+        def create(connection: Connection) -> tuple[RecordT | AtCap, dict[str | None, Count]]:
+            # First, since its lock is also what keeps two starts with one key apart.
+            counts = self._admissions.check(connection, caps or {})
+            if twin := self._twin(connection, record):
+                return twin, {}
+            if isinstance(counts, AtCap):
+                return counts, {}
+            connection.execute(self._create, row)
+            connection.execute(_ADD_PLAN, {"handle": record.id, "plan": plan})
+            connection.execute(_ADD_TOKEN, {"handle": record.id, "token": None})
+            return record, counts
 
-        return await self._database.write(create)
+        stored, counts = await self._database.write(create, locks=self.table.name)
+        if isinstance(stored, AtCap):
+            raise stored
+        self._admissions.remember(counts)
+        return stored
 
     async def get(self, handle: str) -> RecordT | None:
         """Return a record as last committed."""
@@ -151,7 +165,7 @@ class Records(Generic[RecordT]):
             elif change.token is not None:
                 connection.execute(_SET_TOKEN, {"id": after.id, "token": change.token})
 
-        await self._database.write(write)
+        await self._database.write(write, locks=before.id)
         if transition:
             self._announce(transition)
 
@@ -215,6 +229,12 @@ class Records(Generic[RecordT]):
         rows = await self._database.read(lambda it: it.execute(query).all())
         return [self._record(row) for row in rows]
 
+    async def live_of(self, owner: str) -> list[str]:
+        """Return the handles of the live records that one process holds."""
+        column = self.table.c
+        query = select(column.id).where(column.status.in_(LIVE), column.owner == owner)
+        return await self._database.read(lambda it: list(it.scalars(query)))
+
     async def sweep(self, now: float) -> None:
         """Move on every finished record whose retention is over."""
         column = self.table.c
@@ -223,7 +243,7 @@ class Records(Generic[RecordT]):
         query = select(column.id).where(due).limit(SWEEP_BATCH)
         while handles := await self._database.read(lambda it: it.scalars(query).all()):
             retire = partial(self._retire, due=due & column.id.in_(handles), now=now)
-            for transition in await self._database.write(retire):
+            for transition in await self._database.write(retire, locks=_SWEEP):
                 self._announce(transition)
 
     def _announce(self, transition: Transition) -> None:
@@ -239,9 +259,9 @@ class Records(Generic[RecordT]):
         fields: dict[str, Any] = row._asdict() | {"status": self.status_type(row.status)}
         return self.record_type(**fields)
 
-    def _twin(self, connection: Connection, record: RecordT) -> RecordT:
-        """Return the row that a new record clashed with."""
-        raise Fenced(record.id)
+    def _twin(self, connection: Connection, record: RecordT) -> RecordT | None:
+        """Return the stored record that a new one would repeat."""
+        return None
 
     def _write_contents(self, connection: Connection, change: Change[RecordT]) -> None:
         raise NotImplementedError
@@ -310,11 +330,14 @@ class JobRecords(Records[AsyncJobHandle]):
         result: bytes | None = await self._database.read(lambda it: it.scalar(query))
         return result
 
-    def _twin(self, connection: Connection, record: AsyncJobHandle) -> AsyncJobHandle:
+    def _twin(self, connection: Connection, record: AsyncJobHandle) -> AsyncJobHandle | None:
+        if record.idempotency_key is None:
+            return None
         query = select(self.table).filter_by(
             caller=record.caller, operation=record.operation, idempotency_key=record.idempotency_key
         )
-        return self._record(connection.execute(query).one())
+        row = connection.execute(query).first()
+        return None if row is None else self._record(row)
 
     def _write_contents(self, connection: Connection, change: Change[AsyncJobHandle]) -> None:
         if change.result is not None:
@@ -328,7 +351,9 @@ class JobRecords(Records[AsyncJobHandle]):
         column = self.table.c
         old = delete(self.table).where(due, column.status == "expired").returning(column.id)
         _erase(connection, connection.scalars(old).all(), schema.transitions)
-        rows = connection.execute(select(column.id, column.status).where(due).with_for_update())
+        # Another process may have expired one since, which is then due again but not for this.
+        unexpired = select(column.id, column.status).where(due, column.status != "expired")
+        rows = connection.execute(unexpired.with_for_update())
         expired = [Transition(id, status, "expired", "retention", now) for id, status in rows]
         if expired:
             handles = [each.handle for each in expired]

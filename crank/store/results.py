@@ -37,7 +37,7 @@ class CutResults:
         self._added += row["size"]
         must_check = self._added >= slack or self._added == row["size"]
         if must_check:
-            self._added = 1
+            self._added = 1 + max(row["size"] + slack - total_bytes, 0)
 
         def keep(connection: Connection) -> None:
             if must_check:

@@ -63,6 +63,7 @@ def _record_table(name: str, *own: Any) -> Table:
         Index(f"{name}_by_caller", "caller", "created_at"),
         Index(f"{name}_by_age", "created_at"),
         Index(f"{name}_by_status", "status", "expires_at"),
+        Index(f"{name}_by_caller_status", "caller", "status"),
     )
 
 
@@ -84,6 +85,14 @@ async_jobs = _record_table(
     Column("arguments_digest", Text),
     Column("upstream_cancelled", Boolean, nullable=False),
     UniqueConstraint("caller", "operation", "idempotency_key", name="async_jobs_idempotency"),
+)
+
+# How many starts each of the two tables has seen. `caps.py` says why.
+admissions = Table(
+    "admissions",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
 )
 
 # A row is a run of items, one to a line, of which `last` is the last one's number.
@@ -180,7 +189,9 @@ mail = Table(
     "mail",
     metadata,
     serial_id(),
-    Column("recipient", Text, nullable=False, index=True),
+    Column("recipient", Text, nullable=False),
+    Column("number", Text, nullable=False),
     Column("sent_at", Double, nullable=False),
     Column("body", JsonText, nullable=False),
+    Index("mail_by_recipient", "recipient", "number"),
 )

@@ -235,8 +235,18 @@ class AccessConfig:
 class Limits:
     """Bounds on the gateway as a whole."""
 
-    sessions: int = field(default=10_000, metadata=about("Running sessions.", minimum=1))
-    jobs: int = field(default=10_000, metadata=about("Running jobs.", minimum=1))
+    sessions: int = field(
+        default=10_000, metadata=about("Running sessions, on all nodes together.", minimum=1)
+    )
+    jobs: int = field(
+        default=10_000, metadata=about("Running jobs, on all nodes together.", minimum=1)
+    )
+    sessions_per_caller: int | None = field(
+        default=None, metadata=about("Running sessions that one caller may have.", minimum=1)
+    )
+    jobs_per_caller: int | None = field(
+        default=None, metadata=about("Running jobs that one caller may have.", minimum=1)
+    )
     results_bytes: ByteSize = field(
         default=256 * MIB,
         metadata=about("Cut results kept for `crank_read`; the oldest go first.", minimum=KIB),

@@ -17,13 +17,14 @@ def migrate(backend: Backend) -> None:
         if _revision(connection) == HEAD:
             return
         connection.rollback()
-        backend.begin_write(connection)
-        backend.lock(connection, "migration")
+        backend.begin_exclusive(connection)
         revision = _revision(connection)
         if revision is None:
             metadata.create_all(connection, checkfirst=False)
             _VERSION.create(connection)
             connection.execute(insert(_VERSION).values(version_num=HEAD))
+        elif not (revision.isdigit() and len(revision) == len(HEAD)):
+            raise StoreUnavailable("another program keeps its tables there, so choose another")
         elif revision > HEAD:
             raise StoreUnavailable("a newer Crank has upgraded it, so upgrade this one too")
         elif revision < HEAD:

@@ -53,6 +53,7 @@ def _record_table(name: str, *own: Any) -> None:
     op.create_index(f"{name}_by_caller", name, ["caller", "created_at"])
     op.create_index(f"{name}_by_age", name, ["created_at"])
     op.create_index(f"{name}_by_status", name, ["status", "expires_at"])
+    op.create_index(f"{name}_by_caller_status", name, ["caller", "status"])
 
 
 def upgrade() -> None:
@@ -68,6 +69,7 @@ def upgrade() -> None:
         *_required(Boolean, "upstream_cancelled"),
         UniqueConstraint("caller", "operation", "idempotency_key", name="async_jobs_idempotency"),
     )
+    _table("admissions", _key("kind"), *_required(BigInteger, "total"))
     last = Column("last", BigInteger, primary_key=True, autoincrement=False)
     _table("session_items", _key("handle"), last, *_required(LargeBinary, "items"))
     _table("job_results", _key("handle"), *_required(LargeBinary, "result"))
@@ -109,7 +111,7 @@ def upgrade() -> None:
     _table(
         "mail",
         _serial(),
-        *_required(Text, "recipient", "body"),
+        *_required(Text, "recipient", "number", "body"),
         *_required(Double, "sent_at"),
-        indexed=("recipient",),
     )
+    op.create_index("mail_by_recipient", "mail", ["recipient", "number"])
