@@ -7,8 +7,10 @@ from pathlib import Path
 import trio
 from sqlalchemy import Table, delete, select
 
+from crank.store.audit import Audit
 from crank.store.backend import Backend
 from crank.store.database import Database, StoreUnavailable
+from crank.store.keys import KeyRecords
 from crank.store.mcp_sessions import McpSessions
 from crank.store.migrations import migrate
 from crank.store.nodes import Nodes
@@ -33,6 +35,8 @@ class Store:
         self.usage = Usage(database)
         self.mcp_sessions = McpSessions(database)
         self.nodes = Nodes(database)
+        self.keys = KeyRecords(database)
+        self.audit = Audit(database)
 
     async def ping(self) -> None:
         """Return if the store can be read."""

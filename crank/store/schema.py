@@ -21,7 +21,7 @@ from sqlalchemy.engine import Dialect
 from crank.protocols.jsontext import Json, decode_trusted, to_text
 
 # The newest revision. Knowing it spares most starts the import of Alembic.
-HEAD = "0001"
+HEAD = "0002"
 
 metadata = MetaData()
 
@@ -194,4 +194,29 @@ mail = Table(
     Column("sent_at", Double, nullable=False),
     Column("body", JsonText, nullable=False),
     Index("mail_by_recipient", "recipient", "number"),
+)
+
+# A row outlives its key's revocation, which leaves it no digest. Each change raises `version`.
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text),
+    Column("hint", Text, nullable=False),
+    Column("toolsets", JsonText, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("rotated_at", Double),
+    Column("revoked_at", Double),
+)
+
+audit_records = Table(
+    "audit_records",
+    metadata,
+    serial_id(),
+    Column("at", Double, nullable=False, index=True),
+    Column("action", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("details", JsonText, nullable=False),
 )

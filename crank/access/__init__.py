@@ -1,0 +1,1 @@
+"""Who may call: keys, OAuth tokens, and limits on callers."""
