@@ -2,16 +2,21 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import trio
 
-from crank.demo import WORKSPACE, copy_workspace, serve_upstreams
+from crank.demo import WORKSPACE, copy_workspace, rest_upstream, serve_upstreams
 from tests.gateway import CRANK, connect
 from tests.runtimes import drain
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +65,31 @@ async def test_a_toolset_serves_soap_under_another_name(demo_url):
     async with connect(f"{demo_url}/support") as client:
         refused = await client.call("shipping", {"country": "AQ", "weight_kg": 2})
     assert refused["error"]["details"]["fault"]["reason"]
+
+
+async def run_transcripts(page, folder, variables, substitutes):
+    """Run each `$ crank …` line of a page. It must print what follows, where `…` is anything."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    steps = re.findall(r"^\$ \S*crank (.*)\n((?:(?!\$|```).*\n)*)", text, re.M)
+    assert steps
+    for line, shown in steps:
+        arguments = [substitutes.get(word, word) for word in shlex.split(line)]
+        done = await trio.run_process(
+            [*CRANK, *arguments], cwd=folder, env={**os.environ, **variables}, capture_stdout=True
+        )
+        pattern = ".*".join(map(re.escape, shown.split("…")))
+        assert re.fullmatch(pattern, done.stdout.decode(), re.S), (line, done.stdout)
+
+
+async def test_the_readmes_call_gives_the_answer_shown(demo_url, tmp_path):
+    await run_transcripts("README.md", tmp_path, {}, {"http://127.0.0.1:8700": demo_url})
+
+
+async def test_the_tutorial_goes_as_written(tmp_path):
+    text = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    (tmp_path / "crank.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.S)[1])
+    async with rest_upstream.serve() as url:
+        await run_transcripts("docs/tutorial.md", tmp_path, {"SHOP_URL": url}, {})
 
 
 async def snapshot(folder, variables, *options):

@@ -19,6 +19,9 @@ _ADVICE = """\
 Crank is serving {count} demo tools at {url}/mcp
 Its workspace is {folder}; edit a file there and the tools follow.
 
+The sample upstreams:
+{upstreams}
+
 Try a window on an endless stream, in another terminal:
   {crank} call watch_sales --url {url} --args '{{"collect": {{"max_items": 2}}}}'
 
@@ -75,10 +78,14 @@ async def _serve(
             open_runtime(folder, store, environ={**os.environ, **variables}) as runtime,
             serve_on(runtime, address, listening) as url,
         ):
-            count = len(runtime.tools())
-            click.echo(
-                _ADVICE.format(count=count, url=url, folder=folder, crank=_own_name()), err=True
+            advice = _ADVICE.format(
+                count=len(runtime.tools()),
+                url=url,
+                folder=folder,
+                upstreams="\n".join(f"  {name}={value}" for name, value in variables.items()),
+                crank=_own_name(),
             )
+            click.echo(advice, err=True)
             print_json({"mcpServers": {"crank": {"type": "http", "url": f"{url}/mcp"}}})
             await anext(signals)
 
