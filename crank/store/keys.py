@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, select, update
 
 from crank.store.audit import add_entry, log_entry
 from crank.store.database import Database
@@ -69,8 +69,9 @@ class KeyRecords:
                 "created_at": time.time(),
             }
             if old is None:
-                connection.execute(insert(api_keys), fresh | {"name": name, "version": 1})
-                return None
+                statement = self._database.backend.insert(api_keys).on_conflict_do_nothing()
+                statement = statement.values(name=name, version=1, **fresh)
+                return None if connection.scalar(statement.returning(api_keys.c.name)) else "taken"
             if old.revoked_at is None:
                 return "taken"
             if not inherit and _has_work(connection, caller_of(name)):
@@ -113,15 +114,14 @@ class KeyRecords:
         query = select(api_keys).filter_by(name=name)
 
         def write(connection: Connection) -> ApiKey | Obstacle:
-            self._database.backend.lock(connection, "keys")
-            old = connection.execute(query).first()
+            old = connection.execute(query.with_for_update()).first()
             if obstacle := change(connection, None if old is None else _key(old)):
                 return obstacle
             key = _key(connection.execute(query).one())
             add_entry(connection, action, actor, name, {"toolsets": list(key.toolsets)})
             return key
 
-        result = await self._database.write(write)
+        result = await self._database.write(write, locks=caller_of(name))
         if isinstance(result, ApiKey):
             log_entry(action, actor, name)
         return result
