@@ -11,6 +11,10 @@ from crank.protocols.secrets import REDACTED, looks_secret
 from crank.protocols.templates import ABSENT, Scope, as_text, placeholders, render
 from crank.protocols.upstream import NetworkUpstream
 
+# A variable in a header is taken for a credential, whatever its name, unless it is as short as
+# the name of a region or a team.
+MAX_ORDINARY_LENGTH = 12
+
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -42,6 +46,9 @@ def _render_header(name: str, template: Json, scope: Scope) -> str | None:
         # An upstream may echo a credential without its scheme, such as `Bearer`.
         scheme, _, rest = text.partition(" ")
         scope.secrets.remember(rest.strip() if rest and scheme.isalpha() else text)
+    for placeholder in placeholders(template):
+        if len(variable := scope.look_up(placeholder)) > MAX_ORDINARY_LENGTH:
+            scope.secrets.remember(variable)
     return text
 
 

@@ -45,3 +45,9 @@ def test_only_the_operators_credentials_are_remembered():
     assert secrets.scrub("abcdefgh agents callers") == "[redacted] agents callers"
     masked = {"authorization": "[redacted]", "x-team": "agents", "x-key": "[redacted]"}
     assert mask_headers(merged) == masked
+
+
+def test_a_long_variable_in_any_header_is_a_credential():
+    secrets = Secrets(Path(), {"PAT": "ghp_0123456789", "REGION": "eu-central-1"})
+    merged = merge({"X-Shop": "v1 ${env.PAT}", "X-Region": "${env.REGION}"}, {}, secrets=secrets)
+    assert secrets.scrub(merged) == {"x-shop": "v1 [redacted]", "x-region": "eu-central-1"}
