@@ -53,6 +53,7 @@ class DeferredWork:
 
     async def follow(self, job: JobActor) -> Reply:
         """Poll until the work is done, and return its result. The actor keeps the deadline."""
+        progress = job.record.progress
         while True:
             if self._latest:
                 asked = self._latest.retry_after
@@ -64,7 +65,9 @@ class DeferredWork:
             if status.ticket != self.ticket["adapter"]:
                 self.ticket = self.ticket | {"adapter": status.ticket}
                 await job.keep(self.ticket)
-            await job.report(self._progress(status))
+            if (reported := self._progress(status)) is not None:
+                progress = reported
+            await job.report(progress)
             match self._state(status):
                 case "done":
                     return await self._persist(self._fetch, FETCH_TIMEOUT)

@@ -42,7 +42,8 @@ async def test_deferred_work_is_followed_to_its_result(tmp_path, style, settings
         handle = {"job_id": started["job_id"]}
         assert started["status"] == "running"
         assert await result(runtime, handle) == {"result": {"id": "1", "rows": [1, 2, 3]}}
-        assert (await runtime.call("work_status", handle))["status"] == "completed"
+        status = await runtime.call("work_status", handle)
+        assert (status["status"], status["progress"] >= 50) == ("completed", True)
         cancelled = await runtime.call("work_cancel", handle)
         assert cancelled == {**handle, "status": "completed", "upstream_cancelled": False}
         assert len(server.requests_to("/exports")) == 1
