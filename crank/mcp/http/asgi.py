@@ -107,10 +107,11 @@ class Exchange:
         Cancelling the scope that this yields ends the stream cleanly.
         """
         headers = [*self.reply_headers, *_EVENT_STREAM]
+        # Before the watch begins: a client that has already left must not cancel the `yield`.
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         async with open_background() as background:
             background.start_soon(self._cancel_on_disconnect, background.cancel_scope)
             with trio.CancelScope() as writing:
-                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
                 yield writing
             # Shielded, because a server reports a finished response as a disconnect.
             with trio.CancelScope(shield=True):
