@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from urllib.parse import urljoin
 
-import httpcore
-import trio
+import h11
 from attrs import evolve, field, frozen
 
 from crank.protocols.auth import Credentials, Grant
@@ -20,7 +19,9 @@ from crank.protocols.errors import (
 )
 from crank.protocols.headers import header_name
 from crank.protocols.http.config import HttpUpstream
-from crank.protocols.http.connections import HTTP_FAILURES, Connection, Connections, translate
+from crank.protocols.http.connection import Connection, Outgoing
+from crank.protocols.http.connections import Connections
+from crank.protocols.http.failures import WireError, translate
 from crank.protocols.http.framing import direct_body
 from crank.protocols.http.inflate import ACCEPTED
 from crank.protocols.http.response import HttpResponse
@@ -120,9 +121,9 @@ class HttpClient:
                 target = self.credentials.withhold_from(target)
             outgoing = _outgoing(request, origin, target, grant)
             pooled = trusted and not stream
-            connection, answer = await self._send(outgoing, origin, pooled, stream)
+            connection, head = await self._send(outgoing, origin, pooled)
             try:
-                response = self._response(request, connection, answer, stream)
+                response = self._response(request, connection, head, stream)
                 status = response.status
                 if status == 401 and may_renew and grant and self.credentials.reject(grant):
                     may_renew = False
@@ -140,8 +141,7 @@ class HttpClient:
                 if pooled and connection.reusable:
                     self._connections.keep(connection)
                 else:
-                    with trio.move_on_after(1, shield=True):
-                        await connection.abandon()
+                    connection.wire.close()
 
     def _locate(self, url: str) -> tuple[Origin, str]:
         if url.startswith(self._prefix) and _ESCAPED.fullmatch(url):
@@ -162,35 +162,38 @@ class HttpClient:
         return origin, target
 
     async def _send(
-        self, outgoing: httpcore.Request, origin: Origin, pooled: bool, stream: bool
-    ) -> tuple[Connection, httpcore.Response]:
+        self, outgoing: Outgoing, origin: Origin, pooled: bool
+    ) -> tuple[Connection, h11.Response]:
         idle = self._connections.take_idle() if pooled else None
         while True:
-            connection = idle or await self._connections.create(origin, by_line=stream)
             try:
-                return connection, await connection.send(outgoing)
-            except HTTP_FAILURES as error:
+                connection = idle or await self._connections.open(origin)
+                try:
+                    return connection, await connection.send(outgoing)
+                except BaseException:
+                    connection.wire.close()
+                    raise
+            except WireError as error:
                 # The server may have closed an idle connection just as the request went out.
                 # Nothing tells that from a crash after acting, so only a read is sent again.
-                if idle is None or outgoing.method.decode() not in SAFE_METHODS:
+                if idle is None or outgoing.method not in SAFE_METHODS:
                     raise translate(error, origin) from None
                 idle = None
 
     def _response(
-        self, request: HttpRequest, connection: Connection, answer: httpcore.Response, stream: bool
+        self, request: HttpRequest, connection: Connection, head: h11.Response, stream: bool
     ) -> HttpResponse:
         headers: dict[str, str] = {}
-        for raw_name, raw_value in answer.headers:
+        for raw_name, raw_value in head.headers.raw_items():
             name, value = raw_name.decode().lower(), raw_value.decode(errors="replace")
             known = headers.get(name, value)
             headers[name] = value if known == value else f"{known}, {value}"
-        empty = request.method == "HEAD" or answer.status in (101, 204, 304)
+        status = head.status_code
+        empty = request.method == "HEAD" or status in (204, 304)
         receive = (
-            direct_body(answer.extensions["network_stream"], headers, empty=empty)
-            if stream
-            else connection.receive
+            direct_body(connection.detach(), headers, empty=empty) if stream else connection.receive
         )
-        return HttpResponse(answer.status, headers, request.url, receive, self._max_bytes)
+        return HttpResponse(status, headers, request.url, receive, self._max_bytes)
 
     def _redirected(self, request: HttpRequest, response: HttpResponse, count: int) -> HttpRequest:
         if count > MAX_REDIRECTS:
@@ -216,9 +219,7 @@ class HttpClient:
         return evolve(request, url=url)
 
 
-def _outgoing(
-    request: HttpRequest, origin: Origin, target: str, grant: Grant | None
-) -> httpcore.Request:
+def _outgoing(request: HttpRequest, origin: Origin, target: str, grant: Grant | None) -> Outgoing:
     if grant is None:
         own = {name: request.headers[name] for name in _PUBLIC_HEADERS if name in request.headers}
     else:
@@ -229,11 +230,4 @@ def _outgoing(
         headers["content-length"] = str(len(request.body or b""))
     else:
         headers.pop("content-length", None)
-    return httpcore.Request(
-        request.method,
-        httpcore.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=target),
-        headers=[
-            (name.encode(), value.encode(errors="replace")) for name, value in headers.items()
-        ],
-        content=request.body,
-    )
+    return Outgoing(request.method, target, headers, request.body)

@@ -1,16 +1,11 @@
-"""The sockets under httpcore's connections.
-
-httpcore's own trio backend opens a timeout for each read and write, sends a request's head and
-body apart, and waits on the peer to close TLS. Here deadlines are the caller's alone.
-"""
+"""One connection's bytes. Deadlines are the caller's alone, and closing never waits on the peer."""
 
 import socket
 import ssl
-from collections.abc import Iterable
-from typing import Any
 
-import httpcore
 import trio
+
+from crank.protocols.http.failures import CannotConnect, Disconnected
 
 READ_BYTES = 64 * 1024
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
@@ -18,95 +13,64 @@ _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 
 
-class Wire(httpcore.AsyncNetworkStream):
-    """One connection's bytes. What is written goes out, in one piece, with the next read."""
+class Wire:
+    """A socket, under any layers of TLS. Its owner must `close` it, even if `connect` fails."""
 
-    def __init__(self, stream: trio.abc.Stream, raw: trio.socket.SocketType, by_line: bool) -> None:
-        self._stream = stream
-        self._socket = raw
-        self._by_line = by_line
-        self._unsent: list[bytes] = []
+    def __init__(self) -> None:
+        self._stream: trio.abc.Stream
+        self._socket: trio.socket.SocketType | None = None
         self._unread = b""
 
-    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._unsent.append(buffer)
-
-    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        data = await self.receive()
-        if self._by_line and (end := data.find(b"\n") + 1):
-            data, self._unread = data[:end], data[end:]
-        return data
-
-    async def receive(self) -> bytes:
-        """Return the next bytes that httpcore has not been given, or none at the end."""
-        if self._unread:
-            data, self._unread = self._unread, b""
-            return data
-        if self._unsent:
-            request, self._unsent = b"".join(self._unsent), []
-            try:  # noqa: SIM105 (`suppress` is slow)
-                await self._stream.send_all(request)
-            except _BROKEN:
-                pass  # a server that refuses a large body may have answered before it closed
+    async def connect(self, host: str, port: int) -> None:
+        """Open the socket. Raises `CannotConnect`."""
         try:
-            return bytes(await self._stream.receive_some(READ_BYTES))
-        except _BROKEN as error:
-            raise httpcore.ReadError from error
-
-    async def start_tls(
-        self,
-        ssl_context: ssl.SSLContext,
-        server_hostname: str | None = None,
-        timeout: float | None = None,
-    ) -> "Wire":
-        secured = trio.SSLStream(
-            self._stream, ssl_context, server_hostname=server_hostname, https_compatible=True
-        )
-        try:
-            await secured.do_handshake()
-        except _BROKEN as error:
-            raise httpcore.ConnectError from error
-        return Wire(secured, self._socket, self._by_line)
-
-    async def aclose(self) -> None:
-        self._socket.close()
-
-    def get_extra_info(self, info: str) -> Any:
-        if info == "is_readable":
-            return self._socket.fileno() < 0 or self._socket.is_readable()
-        return None
-
-
-class Dialer(httpcore.AsyncNetworkBackend):
-    """Opens one connection's socket, and can close it at any moment without waiting.
-
-    With `by_line`, httpcore is fed a line at a time, so that it takes a reply's head and no more.
-    """
-
-    def __init__(self, *, by_line: bool) -> None:
-        self._by_line = by_line
-        self._socket: trio.socket.SocketType | None = None
-
-    async def connect_tcp(
-        self,
-        host: str,
-        port: int,
-        timeout: float | None = None,
-        local_address: str | None = None,
-        socket_options: Iterable[Any] | None = None,
-    ) -> Wire:
-        try:
-            stream = await trio.open_tcp_stream(host, port)
+            self._stream = stream = await trio.open_tcp_stream(host, port)
             self._socket = stream.socket
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for name, value in _KEEPALIVE.items():
                 if hasattr(socket, name):
                     stream.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         except OSError as error:
-            raise httpcore.ConnectError from error
-        return Wire(stream, stream.socket, self._by_line)
+            raise CannotConnect from error
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        """Add a layer of TLS. Raises `CannotConnect`."""
+        self._stream = secured = trio.SSLStream(
+            self._stream, context, server_hostname=host, https_compatible=True
+        )
+        try:
+            await secured.do_handshake()
+        except _BROKEN as error:
+            raise CannotConnect from error
+
+    async def send(self, data: bytes) -> None:
+        """Send a request. A failure shows in the next `receive`."""
+        try:  # noqa: SIM105 (`suppress` is slow)
+            await self._stream.send_all(data)
+        except _BROKEN:
+            pass  # a server that refuses a large body may have answered before it closed
+
+    async def receive(self) -> bytes:
+        """Return the next bytes, or none at the end. Raises `Disconnected`."""
+        if self._unread:
+            data, self._unread = self._unread, b""
+            return data
+        try:
+            return bytes(await self._stream.receive_some(READ_BYTES))
+        except _BROKEN as error:
+            raise Disconnected from error
+
+    def put_back(self, data: bytes) -> None:
+        """Have the next `receive` return these bytes."""
+        self._unread = data
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is open, and the peer has neither sent anything nor hung up."""
+        return self._socket is not None and not self._socket.is_readable()
 
     def close(self) -> None:
         """Close the socket, if it was opened."""
         if self._socket is not None:
             self._socket.close()
+            self._socket = None

@@ -17,7 +17,7 @@ from crank.protocols.http.config import HttpAllow
 from crank.protocols.http.urls import AllowedHosts, split_url
 from crank.protocols.upstream import ApiKeyAuth, BearerAuth
 from fixtures.rest import serve_rest
-from tests.rest import open_rig
+from tests.rest import drain, open_rig
 
 LOOPBACK = HttpAllow(hosts=["127.0.0.1"])
 
@@ -57,6 +57,44 @@ async def test_only_a_read_is_sent_again_when_a_reused_connection_breaks(rig, me
     with pytest.raises(UpstreamUnreachable, match="may have acted"):
         await rig.call("/hang-up", method=method)
     assert len(rig.server.requests_to("/hang-up")) == sends
+
+
+def text_reply(text, head=b"HTTP/1.1 200 OK\r\n"):
+    return head + b"content-type: text/plain\r\ncontent-length: %d\r\n\r\n%b" % (len(text), text)
+
+
+@pytest.mark.parametrize(
+    ("reply", "connections"),
+    [
+        (b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + text_reply(b"ab"), 1),
+        (
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ntransfer-encoding: chunked\r\n\r\n"
+            b"1\r\na\r\n1\r\nb\r\n0\r\ntrailer: 1\r\n\r\n",
+            1,
+        ),
+        (text_reply(b"ab", b"HTTP/1.1 200 OK\r\nconnection: close\r\n"), 2),
+        (text_reply(b"ab", b"HTTP/1.0 200 OK\r\n"), 2),
+        (text_reply(b"ab") + text_reply(b"for the next caller"), 2),
+    ],
+    ids=["hints", "trailers", "close", "1.0", "surplus"],
+)
+async def test_a_connection_is_reused_only_after_a_reply_that_allows_it(rig, reply, connections):
+    rig.server.routes["scripted"] = lambda exchange: exchange.send(reply)
+    assert [await rig.call("/scripted") for _ in range(2)] == ["ab", "ab"]
+    assert rig.server.connections == connections
+
+
+async def test_events_that_arrive_with_the_head_are_kept(rig):
+    reply = b"HTTP/1.1 200 OK\r\ncontent-type: application/jsonl\r\n\r\n1\n2\n"
+    rig.server.routes["scripted"] = lambda exchange: exchange.raw(reply)
+    async with rig.stream("/scripted") as stream:
+        assert await drain(stream) == ([1, 2], 0)
+
+
+async def test_a_switch_of_protocols_is_refused(rig):
+    rig.server.routes["scripted"] = lambda exchange: exchange.send(b"HTTP/1.1 101 Go\r\n\r\n")
+    with pytest.raises(UpstreamMalformed, match="did not answer in HTTP"):
+        await rig.call("/scripted", headers={"Upgrade": "other"})
 
 
 async def test_cancelled_calls_leave_nothing_behind(rig):
