@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 NODE_READY := fixtures/node/node_modules/.ready
+PEER_READY := .venv/peer/.ready
 CODE := actors crank fixtures protocols tests
 
-.PHONY: demo test check setup node docs lock
+.PHONY: demo test bench check setup node soak docs lock
 
 demo: setup
 	$(BIN)/crank demo
@@ -21,6 +22,16 @@ check: setup
 
 # The rules on cancellation and blocking calls; the rest are matters of style.
 ASYNC_RULES := --enable=ASYNC100,ASYNC101,ASYNC102,ASYNC103,ASYNC104,ASYNC105,ASYNC110,ASYNC111,ASYNC112,ASYNC115,ASYNC116,ASYNC118,ASYNC121,ASYNC122,ASYNC21,ASYNC22,ASYNC25
+
+# One part alone: make bench ARGS="unary --rounds 5"
+bench: setup $(PEER_READY)
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# FastMCP, to compare with. It has its own environment, so that neither side's pins bind the other.
+$(PEER_READY): tests/benchmarks/peer.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
 
 setup: $(READY) crank/actors crank/protocols
 
@@ -41,9 +52,15 @@ $(NODE_READY): fixtures/node/package-lock.json
 	cd fixtures/node && npm ci --no-audit --no-fund
 	touch $@
 
+# About ten minutes. For another seed or length: make soak SOAK='--seed 2 --kills 10 --calm 60'
+soak: setup
+	$(BIN)/python -m tests.faults.soak $(SOAK)
+
 docs: setup
 	$(BIN)/python -m crank.workspace.reference > docs/reference.md
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras pyproject.toml tests/requirements.in --output-file tests/requirements.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		tests/benchmarks/peer.in --output-file tests/benchmarks/peer.txt
