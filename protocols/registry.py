@@ -12,6 +12,7 @@ BUILT_IN = (
     "websocket",
     "soap",
     "graphql",
+    "browser",
 )  # fmt: skip
 
 
