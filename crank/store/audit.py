@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 
 from attrs import asdict, frozen
-from sqlalchemy import Connection, delete, insert, or_, select
+from sqlalchemy import delete, insert, or_, select
 
 from crank.protocols.jsontext import JsonObject
 from crank.store.database import Database, StoreUnavailable
@@ -18,7 +18,9 @@ MAX_PAGE = 500
 # Denials are bounded apart from the rest, so that a stranger cannot push a change out.
 MAX_DENIAL_ROWS = 100_000
 MAX_UNWRITTEN_DENIALS = 100
+MAX_UNWRITTEN_NOTES = 1000
 _MAX_TEXT = 200
+_DENIAL_LINE = "denied %(actor)s from %(address)s at %(subject)s: %(reason)s (%(count)d)"
 _OTHERS = ("unknown", "", "others", "")
 
 
@@ -44,44 +46,53 @@ class Audit:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._denials: Counter[tuple[str, str, str, str]] = Counter()
+        self._notes: deque[JsonObject] = deque(maxlen=MAX_UNWRITTEN_NOTES)
+        self.denied: Counter[str] = Counter()  # by reason, since this process started
 
     async def record(
         self, action: str, actor: str, subject: str = "", details: JsonObject | None = None
     ) -> None:
         """Log an entry, and return once it is stored."""
         log_entry(action, actor, subject)
-        await self._database.write(lambda it: add_entry(it, action, actor, subject, details))
+        row = entry_row(action, actor, subject, details or {})
+        await self._database.write(lambda it: it.execute(insert(audit_records), row))
+
+    def note(self, action: str, actor: str, subject: str, details: JsonObject) -> None:
+        """Log an entry for something that cannot wait for the store. `flush` writes it."""
+        log_entry(action, actor, subject)
+        self._notes.append(entry_row(action, actor, subject, details))
 
     def deny(self, actor: str, subject: str, reason: str, address: str = "") -> None:
         """Count a denial, without waiting. `flush` writes one entry for all that are alike."""
+        self.denied[reason] += 1
         kind = (_storable(actor), _storable(subject), reason, _storable(address))
         if kind not in self._denials and len(self._denials) >= MAX_UNWRITTEN_DENIALS:
             kind = _OTHERS
         self._denials[kind] += 1
 
     async def flush(self) -> None:
-        """Write the denials counted so far. If the store is unavailable, they are kept."""
+        """Write the notes and denials so far. If the store is unavailable, they are kept."""
+        notes, self._notes = self._notes, deque(maxlen=MAX_UNWRITTEN_NOTES)
         denials, self._denials = self._denials, Counter()
-        if not denials:
+        rows = [*notes]
+        for (actor, subject, reason, address), count in denials.items():
+            details = {"reason": reason, "address": address, "count": count}
+            rows.append(entry_row(DENIED, actor, subject, details))
+        if not rows:
             return
-
-        def write(connection: Connection) -> None:
-            for (actor, subject, reason, address), count in denials.items():
-                details = {"reason": reason, "address": address, "count": count}
-                add_entry(connection, DENIED, actor, subject, details)
-
         try:
-            await self._database.write(write)
+            await self._database.write(lambda it: it.execute(insert(audit_records), rows))
         except StoreUnavailable:
+            notes += self._notes
+            self._notes = notes
             for kind, count in self._denials.items():
                 has_room = kind in denials or len(denials) < MAX_UNWRITTEN_DENIALS
                 denials[kind if has_room else _OTHERS] += count
             self._denials = denials
             raise
-        for (actor, subject, reason, address), count in denials.items():
-            logger.info(
-                "denied %s at %s from %s, %d times: %s", actor, subject, address, count, reason
-            )
+        for row in rows[len(notes) :]:
+            facts = {"actor": row["actor"], "subject": row["subject"], **row["details"]}
+            logger.info(_DENIAL_LINE, facts)
 
     async def page(
         self, *, before: int | None = None, limit: int = 100, action: str | None = None
@@ -115,17 +126,16 @@ class Audit:
             await self._database.write(lambda it: it.execute(delete(audit_records).where(unwanted)))
 
 
-def add_entry(
-    connection: Connection, action: str, actor: str, subject: str, details: JsonObject | None
-) -> None:
-    """Add an entry within the transaction of the change that it records."""
+def entry_row(action: str, actor: str, subject: str, details: JsonObject) -> JsonObject:
+    """Return the row for something that is happening now."""
     row = {"action": action, "actor": _storable(actor), "subject": _storable(subject)}
-    connection.execute(insert(audit_records), row | {"at": time.time(), "details": details or {}})
+    return row | {"at": time.time(), "details": details}
 
 
 def log_entry(action: str, actor: str, subject: str) -> None:
     """Put an entry in the log too, which may be shipped beyond the reach of the store's users."""
-    logger.info("%s by %s: %s", action, actor, subject)
+    facts = {"action": action, "actor": actor, "subject": subject}
+    logger.info("%(action)s by %(actor)s: %(subject)s", facts)
 
 
 def _storable(text: str) -> str:

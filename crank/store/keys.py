@@ -5,11 +5,18 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
-from sqlalchemy import Connection, Row, delete, func, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
-from crank.store.audit import add_entry, log_entry
+from crank.store.audit import entry_row, log_entry
 from crank.store.database import Database
-from crank.store.schema import api_keys, async_jobs, cut_results, mcp_sessions, stream_sessions
+from crank.store.schema import (
+    api_keys,
+    async_jobs,
+    audit_records,
+    cut_results,
+    mcp_sessions,
+    stream_sessions,
+)
 
 Obstacle: TypeAlias = Literal["taken", "has_work", "unknown", "revoked"]
 
@@ -118,7 +125,8 @@ class KeyRecords:
             if obstacle := change(connection, None if old is None else _key(old)):
                 return obstacle
             key = _key(connection.execute(query).one())
-            add_entry(connection, action, actor, name, {"toolsets": list(key.toolsets)})
+            entry = entry_row(action, actor, name, {"toolsets": list(key.toolsets)})
+            connection.execute(insert(audit_records), entry)
             return key
 
         result = await self._database.write(write, locks=caller_of(name))

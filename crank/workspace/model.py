@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from crank.protocols.contract import TransportBehavior
 from crank.protocols.settings import KIB, MIB, ByteSize, Duration, ExpressionText, Schema, about
-from crank.protocols.upstream import Upstream
+from crank.protocols.upstream import Tls, Upstream
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -216,10 +216,49 @@ class Toolset:
 
 
 @frozen(kw_only=True)
+class OAuthConfig:
+    """The outside issuer whose access tokens are accepted."""
+
+    issuer: str = field(metadata=about("Its URL, exactly as its tokens' `iss` has it."))
+    audience: str = field(
+        metadata=about("What `aud` must hold: usually the gateway's URL, up to `/mcp`.")
+    )
+    jwks_url: str | None = field(
+        default=None, metadata=about("Its signing keys. By default, found through its metadata.")
+    )
+    scopes: list[str] = field(
+        factory=list, metadata=about("Scopes that every token needs.", literal=True)
+    )
+    toolset_scopes: dict[str, list[str]] = field(
+        factory=dict,
+        metadata=about("More scopes, by toolset. `/mcp` needs them all.", literal=True),
+    )
+    tls: Tls = field(factory=Tls, metadata=about("TLS settings for reaching the issuer."))
+    proxy: str | None = field(
+        default=None, repr=False, metadata=about("An HTTP proxy's URL, for reaching the issuer.")
+    )
+
+    def scopes_for(self, toolset: str | None) -> list[str]:
+        """Return the scopes that a toolset needs. All tools together need every toolset's."""
+        names = self.toolset_scopes if toolset is None else [toolset]
+        more = [scope for name in names for scope in self.toolset_scopes.get(name, ())]
+        return list(dict.fromkeys(self.scopes + more))
+
+
+@frozen(kw_only=True)
 class AccessConfig:
     """Who may call."""
 
-    mode: Literal["open"] = field(default="open", metadata=about("What a caller must show."))
+    mode: Literal["open", "keys", "oauth"] = field(
+        default="open", metadata=about("What a caller must show. Keys work in `oauth` mode too.")
+    )
+    oauth: OAuthConfig | None = field(default=None, metadata=about("The issuer of tokens."))
+    public_url: str | None = field(
+        default=None, metadata=about("Where callers reach the gateway, if behind a proxy.")
+    )
+    open_metrics: bool = field(
+        default=False, metadata=about("Serve `/metrics` without the admin token.")
+    )
     allowed_hosts: list[str] = field(
         factory=list, metadata=about("`Host` names to accept beside the gateway's own.")
     )
@@ -247,6 +286,19 @@ class Limits:
     jobs_per_caller: int | None = field(
         default=None, metadata=about("Running jobs that one caller may have.", minimum=1)
     )
+    requests_per_minute: int | None = field(
+        default=None, metadata=about("MCP requests that one process takes.", minimum=1)
+    )
+    requests_per_minute_per_caller: int | None = field(
+        default=None, metadata=about("Those that it takes from one caller.", minimum=1)
+    )
+    buffered_bytes: ByteSize = field(
+        default=2048 * MIB,
+        metadata=about("Once one process's sessions hold this much, no more start.", minimum=1),
+    )
+    buffered_bytes_per_caller: ByteSize | None = field(
+        default=None, metadata=about("The same, for one caller's sessions.", minimum=1)
+    )
     results_bytes: ByteSize = field(
         default=256 * MIB,
         metadata=about("Cut results kept for `crank_read`; the oldest go first.", minimum=KIB),
@@ -256,6 +308,9 @@ class Limits:
     )
     usage_retention: Duration = field(
         default=7 * DAY, metadata=about("How long usage records are kept.", minimum=1)
+    )
+    audit_retention: Duration = field(
+        default=90 * DAY, metadata=about("How long the audit record is kept.", minimum=1)
     )
 
 
@@ -274,6 +329,26 @@ class SnapshotCase:
 
 
 @frozen(kw_only=True)
+class LlmConfig:
+    """The model that carries out the instructions of `crank run` and the console."""
+
+    url: str = field(
+        metadata=about("An OpenAI-compatible API: its base, or its `/chat/completions` URL.")
+    )
+    model: str = field(metadata=about("The model's name there."))
+    api_key: str | None = field(
+        default=None, repr=False, metadata=about("Sent as a bearer token.", secret=True)
+    )
+    max_steps: int = field(
+        default=20, metadata=about("How often a task may ask the model.", minimum=1)
+    )
+    timeout: Duration = field(
+        default=10 * MINUTE,
+        metadata=about("The whole task, its tool calls included.", minimum=_INSTANT),
+    )
+
+
+@frozen(kw_only=True)
 class Workspace:
     """All of a gateway's configuration."""
 
@@ -283,6 +358,7 @@ class Workspace:
     toolsets: dict[str, Toolset] = field(factory=dict, metadata=about("Choices of operations."))
     access: AccessConfig = field(factory=AccessConfig, metadata=about("Who may call."))
     limits: Limits = field(factory=Limits, metadata=about("Bounds on the gateway."))
+    llm: LlmConfig | None = field(default=None, metadata=about("The model that runs tasks."))
     snapshots: dict[str, SnapshotCase] = field(
         factory=dict, metadata=about("Calls for `crank snapshot`, by name.")
     )

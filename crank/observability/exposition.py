@@ -1,0 +1,49 @@
+"""Snapshots of metrics, added up and written as Prometheus reads them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from crank.observability.metrics import Snapshot
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+FAMILIES = {
+    "crank_calls": ("counter", "Tool calls, by how they ended."),
+    "crank_call_duration_seconds": ("histogram", "How long tool calls took."),
+    "crank_call_items": ("counter", "Stream items that answers covered."),
+    "crank_call_payload_bytes": ("counter", "Bytes of payloads."),
+    "crank_transitions": ("counter", "Sessions and jobs that reached a status."),
+    "crank_http_responses": ("counter", "HTTP responses that were begun."),
+    "crank_denials": ("counter", "Requests that were turned away."),
+    "crank_sessions_running": ("gauge", "Sessions that are running."),
+    "crank_jobs_running": ("gauge", "Jobs that are running."),
+    "crank_buffered_bytes": ("gauge", "Bytes in sessions' buffers."),
+    "crank_config_rejected": ("gauge", "Processes that serve an older workspace than the files."),
+    "crank_cpu_seconds": ("counter", "Processor time used."),
+    "crank_processes": ("gauge", "Processes that these metrics cover."),
+}
+
+
+class _Sum(Collector):
+    def __init__(self, snapshots: Iterable[Snapshot]) -> None:
+        self._values: dict[tuple[str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
+        for snapshot in snapshots:
+            for name, labels, value in snapshot:
+                self._values[name, tuple(labels.items())] += value
+
+    def collect(self) -> Iterable[Metric]:
+        families = {name: Metric(name, doc, kind) for name, (kind, doc) in FAMILIES.items()}
+        for (name, labels), value in self._values.items():
+            family = families.get(name) or families[name.rpartition("_")[0]]
+            family.add_sample(name, dict(labels), value)
+        return families.values()
+
+
+def render(snapshots: Iterable[Snapshot]) -> bytes:
+    """Return the text for a scrape. With many tools this is slow, so call it in a thread."""
+    registry = CollectorRegistry()
+    registry.register(_Sum(snapshots))
+    return generate_latest(registry)

@@ -1,0 +1,97 @@
+"""Counting what one runtime does. Snapshots are plain JSON, and those of processes add up."""
+
+import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from attrs import define, field
+
+from crank.runtime.desk import Services
+from crank.runtime.runner import Runner
+from crank.store.records import Transition
+from crank.store.usage import UsageRecord
+
+# A sample's name, its labels and its value.
+Sample: TypeAlias = tuple[str, dict[str, str], float]
+Snapshot: TypeAlias = Sequence[Sample]
+
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+MAX_TOOLS = 1000
+OTHER_TOOLS = "crank_other"
+
+
+@define
+class _Calls:
+    outcomes: Counter[str] = field(factory=Counter)
+    buckets: list[int] = field(factory=lambda: [0] * (len(BUCKETS) + 1))
+    seconds: float = 0.0
+    items: int = 0
+    bytes: int = 0
+
+
+class Metrics:
+    """No label's value comes from a caller, so the number of series is bounded."""
+
+    def __init__(self, services: Services, runner: Runner) -> None:
+        self._services = services
+        self._runner = runner
+        self._calls: dict[str, _Calls] = {}
+        self._transitions: Counter[tuple[str, str]] = Counter()
+        self.responses: defaultdict[tuple[str, int], int] = defaultdict(int)  # by route and status
+        runner.observers.append(self._count_call)
+        services.store.sessions.observers.append(partial(self._count_transition, "session"))
+        services.store.jobs.observers.append(partial(self._count_transition, "job"))
+
+    def snapshot(self) -> Snapshot:
+        """Return every sample as it is now."""
+        return [*self._call_samples(), *self._other_samples()]
+
+    def _count_call(self, record: UsageRecord) -> None:
+        calls = self._calls.get(record.tool)
+        if calls is None:
+            tool = record.tool if len(self._calls) < MAX_TOOLS else OTHER_TOOLS
+            calls = self._calls.setdefault(tool, _Calls())
+        calls.outcomes[record.outcome] += 1
+        calls.buckets[bisect_left(BUCKETS, record.duration)] += 1
+        calls.seconds += record.duration
+        calls.items += record.items
+        calls.bytes += record.bytes
+
+    def _count_transition(self, kind: str, transition: Transition) -> None:
+        self._transitions[kind, transition.target] += 1
+
+    def _call_samples(self) -> Iterator[Sample]:
+        for tool, calls in self._calls.items():
+            labels = {"tool": tool}
+            for outcome, count in calls.outcomes.items():
+                yield "crank_calls_total", labels | {"outcome": outcome}, count
+            so_far = 0
+            for bound, count in zip((*map(str, BUCKETS), "+Inf"), calls.buckets, strict=True):
+                so_far += count
+                yield "crank_call_duration_seconds_bucket", labels | {"le": bound}, so_far
+            yield "crank_call_duration_seconds_count", labels, so_far
+            yield "crank_call_duration_seconds_sum", labels, calls.seconds
+            yield "crank_call_items_total", labels, calls.items
+            yield "crank_call_payload_bytes_total", labels, calls.bytes
+
+    def _other_samples(self) -> Iterator[Sample]:
+        for (kind, status), count in self._transitions.items():
+            yield "crank_transitions_total", {"kind": kind, "status": status}, count
+        for (route, code), count in self.responses.items():
+            yield "crank_http_responses_total", {"route": route, "status": str(code)}, count
+        for reason, count in self._services.store.audit.denied.items():
+            yield "crank_denials_total", {"reason": reason}, count
+        sessions, jobs = self._runner.sessions, self._runner.jobs
+        yield (
+            "crank_sessions_running",
+            {},
+            sum(it.record.is_live for it in sessions.residents.values()),
+        )
+        yield "crank_jobs_running", {}, sum(it.record.is_live for it in jobs.residents.values())
+        yield "crank_buffered_bytes", {}, sessions.buffered.total()
+        yield "crank_config_rejected", {}, int(bool(self._services.configuration.rejected))
+        yield "crank_cpu_seconds_total", {}, time.process_time()
+        yield "crank_processes", {}, 1

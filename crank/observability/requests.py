@@ -1,0 +1,66 @@
+"""Gives each HTTP request an id, and counts its response."""
+
+import logging
+import random
+import re
+from collections.abc import Awaitable, MutableMapping
+from typing import Any
+
+from crank.access.gate import address_of
+from crank.mcp.http.asgi import AsgiApp, Receive, Scope, Send
+from crank.observability.logs import current_request
+from crank.runtime.core import Runtime
+
+logger = logging.getLogger("crank.http")
+
+_ROUTES = {
+    name: f"/{name}" for name in ("mcp", "api", "ws", "metrics", "healthz", "readyz", ".well-known")
+}
+_ADMIN_ROUTES = ("/api", "/metrics")
+_STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+_is_id = re.compile(rb"[A-Za-z0-9._:-]{1,64}").fullmatch
+
+
+class Observed:
+    """Wraps an ASGI app. With `route`, every request counts as that route's."""
+
+    def __init__(self, app: AsgiApp, runtime: Runtime, route: str | None = None) -> None:
+        self._app = app
+        self._route = route
+        self._responses = runtime.metrics.responses
+        self._audit = runtime.store.audit
+        self._random_bits = random.Random().getrandbits  # ids are no secret
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        for name, given in scope["headers"]:
+            if name == b"x-request-id" and _is_id(given):
+                break
+        else:
+            given = b"%016x" % self._random_bits(64)
+
+        def tagging(message: MutableMapping[str, Any]) -> Awaitable[None]:
+            if message["type"] in _STARTS:
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", given)]
+                self._count(scope, message.get("status", 101))
+            return send(message)
+
+        held = [given.decode()]
+        before = current_request.set(held)
+        try:
+            await self._app(scope, receive, tagging)
+        finally:
+            held.clear()
+            current_request.reset(before)
+
+    def _count(self, scope: Scope, status: int) -> None:
+        # Never the path itself, which is the caller's text.
+        route = self._route or _ROUTES.get(scope["path"][1:].partition("/")[0], "/")
+        self._responses[route, status] += 1
+        if status == 401 and route in _ADMIN_ROUTES:
+            self._audit.deny("unknown", route, "no_admin_token", address_of(scope))
+        if logger.isEnabledFor(logging.DEBUG):
+            facts = {"method": scope.get("method", "GET")[:16], "route": route, "status": status}
+            logger.debug("%(method)s %(route)s: %(status)d", facts | {"address": address_of(scope)})

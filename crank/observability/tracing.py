@@ -1,0 +1,82 @@
+"""Trace context. Unless there is somewhere to send spans, OpenTelemetry is never imported."""
+
+import logging
+import re
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import evolve
+
+from crank.runtime.requests import ToolRequest
+
+if TYPE_CHECKING:
+    from crank.observability.spans import Spans
+
+logger = logging.getLogger("crank.tracing")
+
+TRACE_HEADERS = ("traceparent", "tracestate")
+FLUSH_TIMEOUT = 3.0
+
+_is_parent = re.compile(
+    r"(?!ff)(?:00(?=.{53}$)|(?!00)[0-9a-f]{2})"
+    r"-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-[!-~]{0,200})?"
+).fullmatch
+_is_state = re.compile(r"[ -~]{1,1024}").fullmatch
+
+
+def with_valid_context(request: ToolRequest) -> ToolRequest:
+    """Drop a trace context that is malformed, as W3C asks."""
+    parent, state = request.headers.get("traceparent"), request.headers.get("tracestate")
+    if parent is None and state is None:
+        return request
+    if parent is None or not _is_parent(parent):
+        return with_context(request, {})
+    if state is None or _is_state(state):
+        return request
+    return with_context(request, {"traceparent": parent})
+
+
+def with_context(request: ToolRequest, context: Mapping[str, str]) -> ToolRequest:
+    """Put other trace headers in place of a request's own."""
+    rest = {name: value for name, value in request.headers.items() if name not in TRACE_HEADERS}
+    return evolve(request, headers={**rest, **context})
+
+
+@asynccontextmanager
+async def open_spans(environ: Mapping[str, str]) -> AsyncIterator["Spans | None"]:
+    """Lend what makes spans: through the host's provider, or else to the environment's endpoint."""
+    if "opentelemetry.trace" in sys.modules:  # else no host can have set a provider
+        from crank.observability.spans import spans_of_host
+
+        if spans := spans_of_host():
+            yield spans
+            return
+    endpoint = _endpoint(environ)
+    if endpoint is None:
+        yield None
+        return
+    try:
+        from crank.observability.exporting import provider_for
+    except ImportError:
+        logger.warning("no spans are sent, for want of an exporter: install crank-mcp[tracing]")
+        yield None
+        return
+    from crank.observability.spans import Spans
+
+    provider = provider_for(endpoint, environ)
+    try:
+        yield Spans(provider)
+    finally:
+        with trio.move_on_after(FLUSH_TIMEOUT, shield=True):
+            await trio.to_thread.run_sync(provider.shutdown, abandon_on_cancel=True)
+
+
+def _endpoint(environ: Mapping[str, str]) -> str | None:
+    if environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none":
+        return None
+    base = environ.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").strip().rstrip("/")
+    own = environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip()
+    return own or (f"{base}/v1/traces" if base else None)

@@ -1,0 +1,40 @@
+"""The route that Prometheus scrapes."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeAlias
+
+import trio
+from quart import Blueprint, request
+from quart.typing import ResponseReturnValue
+
+from crank.admin.token import CHALLENGE, AdminToken
+from crank.observability.metrics import Snapshot
+from crank.runtime.core import Runtime
+
+# Gets the snapshots of the processes that serve beside this one.
+OtherSnapshots: TypeAlias = Callable[[], Awaitable[Iterable[Snapshot]]]
+
+
+def metrics_routes(
+    runtime: Runtime, token: AdminToken, others: OtherSnapshots | None = None
+) -> Blueprint:
+    """`/metrics` needs the admin token, unless `access.open_metrics` is set."""
+    routes = Blueprint("metrics", __name__)
+    rendering = trio.CapacityLimiter(1)
+
+    @routes.get("/metrics")
+    async def metrics() -> ResponseReturnValue:
+        from crank.observability.exposition import CONTENT_TYPE, render
+
+        is_open = runtime.workspace.access.open_metrics
+        if not (is_open or token.accepts(request.headers.get("authorization"))):
+            advice = (
+                "Send the admin token as `Authorization: Bearer`, or set access.open_metrics.\n"
+            )
+            return advice, 401, {"WWW-Authenticate": CHALLENGE, "Content-Type": "text/plain"}
+        async with rendering:  # one at a time, so that scrapes cannot crowd out calls
+            snapshots = [runtime.metrics.snapshot(), *(await others() if others else ())]
+            text = await trio.to_thread.run_sync(render, snapshots)
+        return text, 200, {"Content-Type": CONTENT_TYPE, "Cache-Control": "no-store"}
+
+    return routes
