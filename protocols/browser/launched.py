@@ -33,6 +33,16 @@ PROGRAMS = (
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )
+_FEATURES_OFF = (
+    # Trying https first would make an allowed `host:80` look like a forbidden `host:443`.
+    "HttpsUpgrades",
+    "HttpsFirstBalancedModeAutoEnable",
+    "HttpsFirstModeIncognito",
+    # These cost idle processes, some of them one for each context.
+    "WebUIOmniboxPopup",
+    "WebUIOmniboxAimPopup",
+    "SpareRendererForSitePerProcess",
+)
 FLAGS = (
     "--headless",
     "--no-startup-window",
@@ -48,8 +58,7 @@ FLAGS = (
     "--mute-audio",
     "--password-store=basic",
     "--use-mock-keychain",
-    # Trying https first would make an allowed `host:80` look like a forbidden `host:443`.
-    "--disable-features=HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,HttpsFirstModeIncognito",
+    f"--disable-features={','.join(_FEATURES_OFF)}",
     # Callers' contexts have their own rules. Whatever else the browser wants, it cannot have.
     f"--proxy-server={NOWHERE}",
     f"--proxy-bypass-list={NO_IMPLICIT_BYPASS}",
