@@ -1,0 +1,190 @@
+"""Asking an OpenAI-compatible chat endpoint for its next turn."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import frozen
+
+from crank.errors import ToolError
+from crank.protocols.contract import AdapterContext
+from crank.protocols.errors import ConfigError, TooLarge, UpstreamError, UpstreamMalformed
+from crank.protocols.http.client import HttpClient, HttpRequest
+from crank.protocols.http.content import read_error
+from crank.protocols.jsontext import Json, JsonObject, decode, encode, to_text
+from crank.protocols.settings import MIB
+from crank.protocols.templates import Scope, render_text
+from crank.protocols.upstream import BearerAuth, NetworkUpstream
+from crank.runtime.requests import EventSink
+from crank.workspace.model import LlmConfig
+
+MAX_REPLY_BYTES = 4 * MIB
+MAX_REQUEST_BYTES = 16 * MIB
+RETRY_PAUSES = (0.5, 1.0)
+LONGEST_PAUSE = 30.0
+
+_ENDPOINT = "/chat/completions"
+_HEADERS = {"content-type": "application/json", "accept": "application/json"}
+_ADVICE = {
+    400: "See the details: the model may not support tools, or its context may be full.",
+    401: "Check `llm.api_key`.",
+    403: "Check `llm.api_key`.",
+    404: "Check `llm.model`, and `llm.url`, which usually ends in /v1.",
+}
+
+
+@frozen
+class ToolCall:
+    """A call as the model wrote it, which may be malformed."""
+
+    id: str
+    name: str
+    arguments: str  # meant to be a JSON object
+
+
+@frozen
+class Turn:
+    """What the model said. With no calls, it is the answer."""
+
+    text: str
+    calls: list[ToolCall]
+    was_cut: bool  # by the endpoint's limit on tokens
+
+
+class Chat:
+    """One task's connection to the model. Whatever leaves it is scrubbed of the API key."""
+
+    def __init__(self, llm: LlmConfig, context: AdapterContext, sink: EventSink) -> None:
+        scope = Scope(context.secrets)
+        key = render_text(llm.api_key or "", scope).strip()
+        upstream = NetworkUpstream(
+            protocol="llm",
+            auth=BearerAuth(token=llm.api_key) if llm.api_key and key else None,
+            max_reply_bytes=MAX_REPLY_BYTES,
+        )
+        context.secrets.remember(key)
+        self.model: str = render_text(llm.model, scope)
+        self.client = HttpClient(upstream, context, endpoint_of(render_text(llm.url, scope)))
+        self._scrub = context.secrets.scrub
+        self._sink = sink
+
+    async def ask(self, messages: list[JsonObject], tools: list[JsonObject]) -> Turn:
+        """Return the next turn, given tools as MCP lists them. Raises `ToolError`."""
+        offered = {"tools": [_as_function(tool) for tool in tools]} if tools else {}
+        body = encode({"model": self.model, "messages": messages, **offered, "stream": False})
+        if len(body) > MAX_REQUEST_BYTES:
+            raise ToolError(
+                "too_large",
+                "The conversation has grown past 16 MiB. Ask for less, or use a smaller toolset.",
+            )
+        try:
+            return _read_turn(self._scrub(await self._post_patiently(body)))
+        except UpstreamError as error:
+            failure = {"code": error.code, "message": error.message, "details": error.details}
+            raise ToolError.from_json(
+                self._scrub(failure) | {"code": error.code, "retryable": error.retryable}
+            ) from None
+
+    async def _post_patiently(self, body: bytes) -> Json:
+        for pause in RETRY_PAUSES:
+            try:
+                return await self._post(body)
+            except UpstreamError as error:
+                wait = error.retry_after or pause
+                if not error.retryable or wait > LONGEST_PAUSE:
+                    raise
+                self._sink.log("warning", f"The model did not answer; trying again in {wait:g} s.")
+            await trio.sleep(wait)
+        return await self._post(body)
+
+    async def _post(self, body: bytes) -> Json:
+        request = HttpRequest("POST", self.client.url, _HEADERS, body)
+        try:
+            async with self.client.open(request) as response:
+                if response.ok:
+                    return decode(await response.read())
+                refusal = await read_error(response)
+        except ValueError:
+            raise _not_a_chat() from None
+        except TooLarge:
+            raise TooLarge("The model's reply is larger than 4 MiB. Check `llm.url`.") from None
+        except UpstreamError as error:
+            error.message = f"The model at `llm.url` did not answer. {error.message}"
+            raise
+        advice = "Try again later." if refusal.retryable else "See the details."
+        advice = _ADVICE.get(response.status, advice)
+        refusal.message = f"The model's endpoint answered {response.status}. {advice}"
+        raise refusal
+
+
+@asynccontextmanager
+async def open_chat(
+    llm: LlmConfig, context: AdapterContext, sink: EventSink
+) -> AsyncIterator[Chat]:
+    """Lend a chat for a block. Settings that cannot be used are a `ToolError`."""
+    try:
+        chat = Chat(llm, context, sink)
+        try:
+            yield chat
+        finally:
+            with trio.move_on_after(1, shield=True):
+                await chat.client.aclose()
+    except ConfigError as error:
+        message = f"The workspace's `llm` cannot be used: {error.message}. Correct it there."
+        raise ToolError("invalid_arguments", message) from None
+
+
+def endpoint_of(url: str) -> str:
+    """Return the chat endpoint, given it or the base URL above it."""
+    base, mark, query = url.strip().partition("?")
+    return base.rstrip("/").removesuffix(_ENDPOINT) + _ENDPOINT + mark + query
+
+
+def _as_function(tool: JsonObject) -> JsonObject:
+    function = {key: tool[key] for key in ("name", "description")}
+    return {"type": "function", "function": function | {"parameters": tool["inputSchema"]}}
+
+
+def _read_turn(reply: Json) -> Turn:
+    match reply:
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            calls = message.get("tool_calls") or []
+            return Turn(
+                _text_of(message.get("content") or message.get("refusal")).strip(),
+                [_read_call(call) for call in (calls if isinstance(calls, list) else [calls])],
+                choice.get("finish_reason") == "length",
+            )
+        case {"error": error} if error:
+            # Some routers report their provider's failure with status 200.
+            message = "The model's endpoint reported an error. See the details."
+            raise UpstreamError(message, details={"body": {"error": error}})
+    raise _not_a_chat()
+
+
+def _text_of(content: Json) -> str:
+    match content:
+        case str(text) | {"text": str(text)}:
+            return text
+        case list(parts):
+            return "".join(map(_text_of, parts))
+    return ""
+
+
+def _read_call(call: Json) -> ToolCall:
+    call = call if isinstance(call, dict) else {}
+    function = call["function"] if isinstance(call.get("function"), dict) else {}
+    # Local servers may leave the id out, and give the arguments as an object or not at all.
+    arguments = function.get("arguments")
+    text = arguments if isinstance(arguments, str) else to_text(arguments)
+    return ToolCall(
+        str(call.get("id") or f"call_{secrets.token_hex(6)}"),
+        str(function.get("name") or ""),
+        "{}" if text.strip() in ("", "null") else text,
+    )
+
+
+def _not_a_chat() -> UpstreamMalformed:
+    return UpstreamMalformed(
+        "The answer is not a chat completion. Check `llm.url`, which usually ends in /v1."
+    )

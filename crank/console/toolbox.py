@@ -1,0 +1,84 @@
+"""A task's calls of tools, and stopping the sessions that they open."""
+
+from contextlib import suppress
+from functools import partial
+
+import trio
+from attrs import evolve
+
+from crank.actors.mailbox import Question
+from crank.errors import ToolError
+from crank.protocols.jsontext import JsonObject
+from crank.runtime.actions import Action
+from crank.runtime.core import Runtime
+from crank.runtime.requests import EventSink, ToolRequest
+from crank.workspace.model import ExecutionMode
+
+# How long a task's end waits for its sessions to stop. After that, they stop in the background.
+STOP_TIMEOUT = 3.0
+
+
+class Toolbox:
+    """Calls tools through the one runner, as the task's caller."""
+
+    def __init__(self, runtime: Runtime, base: ToolRequest, sink: EventSink) -> None:
+        self._runtime = runtime
+        self._base = base
+        self._sink = sink
+        self._closing = trio.Event()
+        self._keepers: list[trio.Event] = []
+
+    async def call(self, name: str, arguments: JsonObject) -> JsonObject:
+        """Return a tool's payload. Raises `ToolError`."""
+        request = evolve(self._base, tool=name, arguments=arguments)
+        family = self._session_family(request)
+        if family is None:
+            return (await self._runtime.run(request, self._sink)).payload
+        # A start that is abandoned still opens its session, so someone must stay for the id.
+        started, ended = Question[JsonObject](), trio.Event()
+        self._keepers.append(ended)
+        keep = partial(self._keep_session, request, family, started, ended)
+        self._runtime.services.supervisor.spawn("task's session", keep)
+        return await started.wait()
+
+    async def aclose(self) -> None:
+        """Stop the sessions, even if the task is cancelled."""
+        self._closing.set()
+        with trio.move_on_after(STOP_TIMEOUT, shield=True):
+            for ended in self._keepers:
+                await ended.wait()
+            return
+        self._sink.log("warning", "A session is still connecting or closing. It stops after that.")
+
+    def _session_family(self, request: ToolRequest) -> str | None:
+        """Return the base name of the session's tools, if the request starts one."""
+        tool = self._runtime.tool(request.tool, request.toolset)
+        if tool.action is Action.INVOKE and isinstance(inner := request.arguments.get("name"), str):
+            with suppress(ToolError):  # the runner has better advice
+                tool = self._runtime.tool(inner, request.toolset)
+        starts = tool.action is Action.START and tool.mode is ExecutionMode.SESSION
+        return tool.family if starts else None
+
+    async def _keep_session(
+        self, start: ToolRequest, family: str, started: Question[JsonObject], ended: trio.Event
+    ) -> None:
+        try:
+            payload = (await self._runtime.run(start, self._sink)).payload
+        except ToolError as error:
+            started.fail(error)
+        else:
+            started.answer(payload)
+            await self._closing.wait()
+            await self._stop(family, payload["session_id"])
+        finally:
+            ended.set()
+
+    async def _stop(self, family: str, session_id: str) -> None:
+        stop = evolve(self._base, tool=f"{family}_stop", arguments={"session_id": session_id})
+        try:
+            status = (await self._runtime.run(stop)).payload["status"]
+        except ToolError as error:
+            if error.code not in ("session_not_found", "session_expired"):
+                self._sink.log("warning", f"Session {session_id} was not stopped: {error.message}")
+        else:
+            self._sink.log("info", f"Session {session_id} is {status}.")
