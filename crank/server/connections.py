@@ -8,9 +8,10 @@ import errno
 import logging
 import math
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, cast
 
 import trio
@@ -19,12 +20,14 @@ from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h2 import H2Protocol
 from hypercorn.trio.lifespan import Lifespan
+from hypercorn.trio.task_group import _handle
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 from crank.mcp.background import open_background
 from crank.mcp.http.asgi import AsgiApp
 from crank.mcp.wire import MAX_MESSAGE_BYTES
+from crank.protocols.tcp import TcpStream
 from crank.server.descriptors import connection_limit
 
 # Between requests, and for a request's headers. Longer than most proxies keep a connection, so
@@ -34,6 +37,7 @@ IDLE_TIMEOUT = 75.0
 STALL_TIMEOUT = 60.0
 # At shutdown, how long the last responses have to leave.
 FLUSH_TIMEOUT = 1.0
+HANDSHAKE_TIMEOUT = 15.0
 _SLICE = 256 * 1024
 _WARNING_INTERVAL = 60.0
 
@@ -44,6 +48,27 @@ _FULL = (
 )
 
 logger = logging.getLogger(__name__)
+
+
+class _Events:
+    """A request's events on their way to the app. Only a wait goes through the scheduler."""
+
+    def __init__(self, capacity: int) -> None:
+        self._sender: trio.MemorySendChannel[Any]
+        self._sender, self._receiver = trio.open_memory_channel(capacity)
+
+    async def put(self, event: Any) -> None:
+        try:
+            self._sender.send_nowait(event)
+        except trio.WouldBlock:
+            await self._sender.send(event)
+
+    async def take(self) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            return self._receiver.receive_nowait()
+        except trio.WouldBlock:
+            return await self._receiver.receive()
 
 
 class _Connection(TCPServer):
@@ -68,14 +93,18 @@ class _Connection(TCPServer):
             await super().protocol_send(event)
 
     async def _write(self, data: bytes) -> None:
-        if self._held_head:
-            data, self._held_head = self._held_head + data, b""
-        elif data.startswith(b"HTTP/1.1 200 ") and b"\r\ncontent-length: " in data:
+        head, self._held_head = self._held_head, b""
+        if not head and data.startswith(b"HTTP/1.1 200 ") and b"\r\ncontent-length: " in data:
             self._held_head = data  # its body follows, and one packet is cheaper than two
-            return
-        if not data:
-            return
-        await trio.lowlevel.checkpoint_if_cancelled()  # or an app that only writes never stops
+        elif head or data:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if not await self._send_in_turn(head + data):
+                await self.protocol.handle(Closed())
+            elif not head:  # or an app that only writes would hold up all others
+                await trio.lowlevel.cancel_shielded_checkpoint()
+
+    async def _send_in_turn(self, data: bytes) -> bool:
+        """Say whether the client took it all. If not, the connection is closed."""
         try:
             self.send_lock.acquire_nowait()
         except trio.WouldBlock:
@@ -83,15 +112,16 @@ class _Connection(TCPServer):
         try:
             for start in range(0, len(data), _SLICE):
                 # Shielded, since half a write would corrupt the connection.
-                with trio.fail_after(STALL_TIMEOUT, shield=True):
+                with trio.move_on_after(STALL_TIMEOUT, shield=True) as waiting:
                     await self.stream.send_all(data[start : start + _SLICE])
-        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+                if waiting.cancelled_caught:
+                    raise trio.BrokenResourceError
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
             await trio.aclose_forcefully(self.stream)
-        else:
-            return
+            return False
         finally:
             self.send_lock.release()
-        await self.protocol.handle(Closed())
+        return True
 
     def _set_idle(self, idle: bool) -> None:
         allowed = 0 if self.context.terminated.is_set() else IDLE_TIMEOUT
@@ -100,7 +130,15 @@ class _Connection(TCPServer):
     async def _idle_timeout(self) -> None:
         """Do nothing: `_reading` has the deadline."""
 
+    async def _spawn_app(self, app: Any, config: Config, scope: Any, send: Any) -> Any:
+        """As hypercorn's own, with a cheaper queue."""
+        events = _Events(config.max_app_queue_size)
+        threads = trio.to_thread.run_sync, trio.from_thread.run
+        self._task_group.spawn(_handle, app, config, scope, events.take, send, *threads)
+        return events.put
+
     async def _read_data(self) -> None:
+        self._task_group.spawn_app = self._spawn_app  # type: ignore[method-assign]
         self._set_idle(True)
         with self._reading, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while True:
@@ -116,7 +154,8 @@ class _Connection(TCPServer):
 
 
 class _Server:
-    def __init__(self, app: AsgiApp) -> None:
+    def __init__(self, app: AsgiApp, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
         self._app = ASGIWrapper(cast(Any, app))
         # `read_timeout` stays unset, since it would cut event streams.
         self._config = Config.from_mapping(
@@ -124,12 +163,13 @@ class _Server:
             include_server_header=False,
             keep_alive_max_requests=sys.maxsize,
             h11_max_incomplete_size=64 * 1024,
+            ssl_handshake_timeout=HANDSHAKE_TIMEOUT,
             websocket_max_message_size=MAX_MESSAGE_BYTES,
         )
         self._context = WorkerContext(None)
         self._state: Any = {}
         self.lifespan = Lifespan(self._app, self._config, self._state)
-        self._connections: dict[_Connection, trio.SocketStream] = {}
+        self._connections: dict[_Connection, TcpStream] = {}
         self._accepting = trio.CancelScope()
         self._emptied = trio.Event()
         self._warned_at = -math.inf
@@ -143,7 +183,7 @@ class _Server:
             finally:
                 # Writes are shielded, so only this frees one to a client that has stopped reading.
                 for stream in self._connections.values():
-                    stream.socket.close()
+                    stream.close()
 
     async def close(self) -> None:
         self._accepting.cancel()
@@ -158,7 +198,7 @@ class _Server:
         limit = connection_limit()
         while True:
             try:
-                stream = await listener.accept()
+                stream = TcpStream(await listener.accept())
             except OSError as error:
                 if error.errno not in _OUT_OF_RESOURCES:
                     raise
@@ -169,20 +209,25 @@ class _Server:
                 self._warn(f"Refusing connections: {limit} are open.")
                 await _turn_away(stream)
                 continue
-            connection = _Connection(self._app, self._config, self._context, self._state, stream)
+            secured = self._tls and trio.SSLStream(
+                stream, self._tls, server_side=True, https_compatible=True
+            )
+            connection = _Connection(
+                self._app, self._config, self._context, self._state, secured or stream
+            )
             self._connections[connection] = stream
             nursery.start_soon(self._run, connection, stream)
 
-    async def _run(self, connection: _Connection, stream: trio.SocketStream) -> None:
+    async def _run(self, connection: _Connection, stream: TcpStream) -> None:
         try:
             if hasattr(socket, "TCP_USER_TIMEOUT"):  # finds a dead peer before its buffers fill
                 milliseconds = int(STALL_TIMEOUT * 1000)
-                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+                stream.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
             await connection.run()
         except* Exception:
             logger.debug("A connection ended with an error.", exc_info=True)
         finally:
-            stream.socket.close()
+            stream.close()
             del self._connections[connection]
             if not self._connections and self._context.terminated.is_set():
                 self._emptied.set()
@@ -193,16 +238,18 @@ class _Server:
             logger.warning("%s Raise the limit on open files (ulimit -n).", problem)
 
 
-async def _turn_away(stream: trio.SocketStream) -> None:
-    with stream.socket, trio.move_on_after(0.01), suppress(trio.BrokenResourceError):
+async def _turn_away(stream: TcpStream) -> None:
+    with closing(stream), trio.move_on_after(0.01), suppress(trio.BrokenResourceError):
         await stream.send_all(_FULL)
         await stream.receive_some()  # closing over an unread request would reset the connection
 
 
 @asynccontextmanager
-async def serve_app(app: AsgiApp, listening: socket.socket) -> AsyncIterator[None]:
+async def serve_app(
+    app: AsgiApp, listening: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Serve an app during the block. Responses under way then have a moment to finish."""
-    server = _Server(app)
+    server = _Server(app, tls)
     listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
     async with open_background() as lifespan:
         await lifespan.start(server.lifespan.handle_lifespan)

@@ -8,7 +8,7 @@ import trio
 
 from crank.protocols.errors import UpstreamError, UpstreamMalformed
 from crank.protocols.http.response import HttpResponse
-from crank.protocols.jsontext import Json, JsonObject, decode
+from crank.protocols.jsontext import Json, JsonObject, decode_upstream
 from crank.protocols.settings import KIB
 
 MAX_ERROR_BYTES = 64 * KIB
@@ -45,8 +45,8 @@ def decode_text(body: bytes, charset: str | None) -> str:
 def decode_json(body: bytes, charset: str | None) -> Json:
     """Parse JSON in its declared character set. Raises `ValueError`."""
     if charset in (None, "utf-8"):
-        return decode(body.removeprefix(BOM_UTF8))
-    return decode(decode_text(body, charset).encode())
+        return decode_upstream(body.removeprefix(BOM_UTF8))
+    return decode_upstream(decode_text(body, charset).encode())
 
 
 def parse_json(response: HttpResponse, body: bytes) -> Json:

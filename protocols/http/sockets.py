@@ -6,8 +6,8 @@ import ssl
 import trio
 
 from crank.protocols.http.failures import CannotConnect, Disconnected
+from crank.protocols.tcp import READ_BYTES, TcpStream
 
-READ_BYTES = 64 * 1024
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 # A peer that vanishes under a quiet stream is noticed in about two minutes.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
@@ -18,18 +18,17 @@ class Wire:
 
     def __init__(self) -> None:
         self._stream: trio.abc.Stream
-        self._socket: trio.socket.SocketType | None = None
+        self._tcp: TcpStream | None = None
         self._unread = b""
 
     async def connect(self, host: str, port: int) -> None:
         """Open the socket. Raises `CannotConnect`."""
         try:
-            self._stream = stream = await trio.open_tcp_stream(host, port)
-            self._socket = stream.socket
-            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            self._stream = self._tcp = TcpStream(await trio.open_tcp_stream(host, port))
+            self._tcp.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for name, value in _KEEPALIVE.items():
                 if hasattr(socket, name):
-                    stream.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+                    self._tcp.socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         except OSError as error:
             raise CannotConnect from error
 
@@ -67,10 +66,9 @@ class Wire:
     @property
     def is_quiet(self) -> bool:
         """Whether it is open, and the peer has neither sent anything nor hung up."""
-        return self._socket is not None and not self._socket.is_readable()
+        return self._tcp is not None and self._tcp.is_quiet
 
     def close(self) -> None:
         """Close the socket, if it was opened."""
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+        if self._tcp is not None:
+            self._tcp.close()

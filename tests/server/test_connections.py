@@ -159,6 +159,35 @@ async def test_an_idle_connection_is_closed(site, monkeypatch, opening):
     assert answer.endswith(b"hello") == (opening == GET % b"/hello")
 
 
+async def test_an_app_that_only_writes_lets_other_tasks_run():
+    turns, seen = 0, []
+
+    async def take_turns():
+        nonlocal turns
+        while True:
+            turns += 1
+            await trio.lowlevel.checkpoint()
+
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        for _ in range(20):
+            await send({"type": "http.response.body", "body": b"x", "more_body": True})
+            seen.append(turns)
+        await send({"type": "http.response.body"})
+
+    address = resolve("127.0.0.1")
+    with address.listen(0) as listening:
+        async with (
+            serve_app(route(app, create_web_app()), listening),
+            http_client() as http,
+            trio.open_nursery() as nursery,
+        ):
+            nursery.start_soon(take_turns)
+            assert (await http.get(f"{address.url(listening)}/mcp")).text == "x" * 20
+            nursery.cancel_scope.cancel()
+    assert seen[-1] - seen[0] >= 10
+
+
 async def test_a_stream_may_be_quiet_for_an_hour(mock_clock):
     async with Site().serving() as site, await site.send(GET % b"/slow") as stream:
         data = b""
