@@ -1,5 +1,6 @@
 """JSON to and from bytes: compact, with every digit of an integer, and bounded in depth."""
 
+import re
 from typing import Any, TypeAlias
 
 import msgspec
@@ -11,6 +12,10 @@ MAX_DEPTH = 100
 
 encode = msgspec.json.Encoder().encode
 decode_trusted = msgspec.json.Decoder().decode
+
+_SURROGATES = re.compile(
+    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.I
+)
 
 
 class NotJson(ValueError):
@@ -32,9 +37,22 @@ def decode(text: bytes) -> Json:
         raise TooDeep from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise NotJson(str(error)) from None
-    if len(text) > 2 * MAX_DEPTH and text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+    if len(text) > 2 * MAX_DEPTH and could_be_too_deep(text):
         check_depth(value)
     return value
+
+
+def decode_upstream(text: bytes) -> Json:
+    """Like `decode`, with U+FFFD for half a surrogate pair, which no UTF-8 text can hold.
+
+    JavaScript and Java write one whenever they cut a string in the middle of an emoji.
+    """
+    try:
+        return decode(text)
+    except NotJson:
+        if b"\\ud" not in text and b"\\uD" not in text:
+            raise
+    return decode(_SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], text))
 
 
 def decode_message(text: bytes) -> Json:
@@ -43,15 +61,26 @@ def decode_message(text: bytes) -> Json:
     Raises `ValueError` for a malformed one, which is not UTF-8 or is too deep.
     """
     try:
-        return decode(text)
+        return decode_upstream(text)
     except NotJson:
         return text.decode()
 
 
+def could_be_too_deep(text: bytes) -> bool:
+    """Say whether JSON has enough brackets for `check_depth`, which costs far more, to matter."""
+    return text.count(b"[") + text.count(b"{") > MAX_DEPTH
+
+
 def check_depth(value: Json) -> None:
     """Raise `TooDeep` if containers nest past the bound."""
+    if not is_within_depth(value, MAX_DEPTH):
+        raise TooDeep
+
+
+def is_within_depth(value: Json, depth: int) -> bool:
+    """Say whether containers nest no deeper than this."""
     level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
+    for _ in range(depth):
         level = [
             child
             for parent in level
@@ -59,8 +88,8 @@ def check_depth(value: Json) -> None:
             if isinstance(child, (dict, list))
         ]
         if not level:
-            return
-    raise TooDeep
+            return True
+    return False
 
 
 def to_text(value: Json) -> str:

@@ -6,6 +6,7 @@ the UI's forms are all derived from their annotations and from what `about` reco
 
 from collections.abc import Iterator, Mapping
 from enum import Enum
+from functools import cache
 from typing import Annotated, Any, TypeAlias
 
 import attrs
@@ -44,6 +45,9 @@ class About:
     on_send: bool = False  # expanded for each message sent, whose fields are then arguments too
 
 
+_NO_FACTS = About()
+
+
 def about(doc: str, **facts: Any) -> dict[str, About]:
     """Build a field's `metadata`. The keywords are the fields of `About`."""
     return {"about": About(doc, **facts)}
@@ -51,7 +55,7 @@ def about(doc: str, **facts: Any) -> dict[str, About]:
 
 def facts_of(field: "attrs.Attribute[Any]") -> About:
     """Return what `about` recorded for a field."""
-    facts: About = field.metadata.get("about", About())
+    facts: About = field.metadata.get("about", _NO_FACTS)
     return facts
 
 
@@ -60,17 +64,20 @@ def templates_in(
 ) -> Iterator[tuple[KeyPath, str, About]]:
     """Yield each string in a settings tree that is a template, with its path and its field."""
     if isinstance(value, str):
-        yield path, value, facts or About()
+        yield path, value, facts or _NO_FACTS
     elif isinstance(value, Mapping):
         for key, child in value.items():
             yield from templates_in(child, (*path, key), facts)
     elif isinstance(value, list | tuple):
         for index, child in enumerate(value):
             yield from templates_in(child, (*path, index), facts)
-    elif attrs.has(kind := type(value)):
-        for field in attrs.fields(kind):
-            own = facts_of(field)
-            if not own.literal:
-                yield from templates_in(
-                    getattr(value, field.name), (*path, own.key or field.name), own
-                )
+    else:
+        for name, own in _template_fields(value.__class__):
+            if (child := getattr(value, name)) is not None:
+                yield from templates_in(child, (*path, own.key or name), own)
+
+
+@cache
+def _template_fields(kind: type) -> list[tuple[str, About]]:
+    fields = attrs.fields(kind) if attrs.has(kind) else ()
+    return [(field.name, facts_of(field)) for field in fields if not facts_of(field).literal]

@@ -3,10 +3,10 @@
 import math
 import re
 from collections import Counter, defaultdict
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, compress, filterfalse
+from operator import itemgetter, not_
 
-from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.jsontext import Json, JsonObject, decode_trusted
 
 MAX_FIELDS = 100
 MAX_NAME_LENGTH = 200
@@ -34,19 +34,23 @@ class _Field:
         self.count += len(values)
         if kinds <= _NUMBERS:
             self._add_numbers(values)
-        elif kinds == {str} and not any(map(_is_numeric, set(values))):
-            self._add_others(values)
+        elif kinds == {str}:
+            self._add_strings(values)
         else:
-            numbers, others = [], []
-            for value in values:
-                if type(value) in _NUMBERS:
-                    numbers.append(value)
-                elif type(value) is str and _is_numeric(value):
-                    numbers.append(int(value) if value.lstrip("-").isdigit() else float(value))
-                else:
-                    others.append(value)
-            self._add_numbers(numbers)
-            self._add_others(others)
+            numeric = [type(v) in _NUMBERS or (type(v) is str and _is_numeric(v)) for v in values]
+            numbers = compress(values, numeric)
+            self._add_numbers([decode_trusted(v) if type(v) is str else v for v in numbers])
+            others = list(compress(values, map(not_, numeric)))
+            self._add_others(others, max((len(v) for v in others if type(v) is str), default=0))
+
+    def _add_strings(self, strings: list[str]) -> None:
+        distinct = set(strings)
+        if numeric := set(filter(_is_numeric, distinct)):
+            self._add_numbers(
+                decode_trusted(f"[{','.join(filter(numeric.__contains__, strings))}]")
+            )
+            strings = list(filterfalse(numeric.__contains__, strings))
+        self._add_others(strings, max(map(len, distinct - numeric), default=0))
 
     def _add_numbers(self, numbers: list[float]) -> None:
         if not numbers:
@@ -60,14 +64,13 @@ class _Field:
         except OverflowError:
             self.total = math.nan
 
-    def _add_others(self, values: list[Json]) -> None:
-        for value, count in Counter(values).items():
-            if type(value) is str and len(value) > MAX_VALUE_LENGTH:
-                value = value[:MAX_VALUE_LENGTH] + "…"
-                self.approximate = True
-            self.values[value] += count
+    def _add_others(self, values: list[Json], longest: int) -> None:
+        if longest > MAX_VALUE_LENGTH:
+            values = list(map(_shortened, values))
+            self.approximate = True
+        self.values.update(values)
         if len(self.values) > TRACKED_VALUES:
-            self.values = Counter(dict(self.values.most_common(TRACKED_VALUES // 2)))
+            self.values = Counter(dict(self.values.most_common()[: TRACKED_VALUES // 2]))
             self.approximate = True
 
     def to_json(self) -> JsonObject:
@@ -84,6 +87,11 @@ class _Field:
             elif len(self.values) > TOP_VALUES:
                 facts["distinct"] = len(self.values)
         return facts
+
+
+def _shortened(value: Json) -> Json:
+    is_long = type(value) is str and len(value) > MAX_VALUE_LENGTH
+    return value[:MAX_VALUE_LENGTH] + "…" if is_long else value
 
 
 class Summary:

@@ -10,7 +10,14 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from crank.protocols.errors import InvalidArguments
-from crank.protocols.jsontext import MAX_DEPTH, Json, JsonObject, check_depth
+from crank.protocols.jsontext import (
+    MAX_DEPTH,
+    Json,
+    JsonObject,
+    check_depth,
+    could_be_too_deep,
+    encode,
+)
 
 _ANY = "google.protobuf.Any"
 _UNDECODABLE = (protobuf.Error, json_format.Error, ValueError, TypeError, RecursionError)
@@ -51,7 +58,8 @@ class Codec:
                 # json_format fails a whole message for one `Any` of a type that it does not know.
                 self._wrap_unknown(message)
                 value = _to_json(message, cast(DescriptorPool, _UnknownAsBytes(self._pool)))
-            if len(data) >= MAX_DEPTH:  # a level takes a byte at least
+            # A level takes a byte at least.
+            if len(data) >= MAX_DEPTH and could_be_too_deep(encode(value)):
                 check_depth(value)
         except _UNDECODABLE as error:
             raise Undecodable from error

@@ -25,6 +25,20 @@ def test_numbers_and_numeric_strings_have_statistics_and_the_rest_top_values():
     assert fields["@"]["top"] == [{"value": "plain", "count": 1}]
 
 
+@given(st.lists(st.sampled_from(["7", "-2.5", "1e3", "9" * 30, "07", "1,2", "x", "y" * 101])))
+def test_a_column_of_strings_is_summarised_as_if_it_were_mixed(strings):
+    assert fields_of(strings, [None]) == fields_of([*strings, None])
+
+
+def test_long_values_are_shortened_and_long_numbers_are_not():
+    assert fields_of(["y" * 101, "y" * 102])["@"] == {
+        "count": 2,
+        "top": [{"value": "y" * 100 + "…", "count": 2}],
+        "approximate": True,
+    }
+    assert "approximate" not in fields_of(["0." + "5" * 200, "short"])["@"]
+
+
 def test_objects_with_as_many_keys_need_not_have_the_same_ones():
     assert fields_of([{"a": 1}, {"b": 2}]).keys() == {"a", "b"}
 

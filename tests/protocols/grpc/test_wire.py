@@ -4,11 +4,13 @@ import gzip
 import zlib
 
 import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool
 from h2.errors import ErrorCodes
 from hypothesis import given
 from hypothesis import strategies as st
 
 from crank.protocols.errors import UpstreamError, UpstreamMalformed, UpstreamUnreachable
+from crank.protocols.grpc.codec import Codec, Undecodable
 from crank.protocols.grpc.framing import Deframer
 from fixtures.grpc_raw import GRPC_HEADERS, OK, framed, serve_frames, serve_tcp
 from tests.protocols.grpc.waiting import drain
@@ -127,3 +129,14 @@ def test_messages_come_whole_however_the_bytes_are_split(messages, step):
     assert taken == [data for (data, _), (body, _) in pairs if max(len(data), len(body)) <= limit]
     assert len(taken) + oversized == len(messages)
     assert not deframer.is_mid_message
+
+
+def test_a_reply_is_refused_for_its_depth_and_not_for_its_brackets():
+    codec, kind = Codec(descriptor_pool.Default()), descriptor_pb2.DescriptorProto
+    wide = kind(name="{" * 200, nested_type=[kind()] * 200)
+    assert len(codec.decode(kind.DESCRIPTOR, wide.SerializeToString())["nested_type"]) == 200
+    deep = kind(name="x")
+    for _ in range(51):  # a list and an object for each
+        deep = kind(nested_type=[deep])
+    with pytest.raises(Undecodable):
+        codec.decode(kind.DESCRIPTOR, deep.SerializeToString())
