@@ -131,6 +131,10 @@ class Adapter(Generic[RequestT]):
         """Describe an operation from what `prepare` loaded. Raises `ConfigError`."""
         raise NotImplementedError
 
+    def offered_requests(self) -> list[JsonObject]:
+        """List the requests that the upstream's description offers, as a file would spell them."""
+        return []
+
     def preview(self, call: Call[RequestT]) -> JsonObject:
         """Show what would be sent, with credentials masked, without sending anything."""
         return {"arguments": call.scope.args}

@@ -60,7 +60,7 @@ async def plan_import(
     With no operation to import, the plan changes nothing. Raises `BadDescription`,
     `ImportRefused`, `WorkspaceError` and `OSError`.
     """
-    importer = _importer(kind, protocols)
+    importer = importer_for(kind, protocols)
     if not _NAME.fullmatch(request.name):
         raise ImportRefused("Choose a name of up to 64 ASCII letters, digits, `_` and `-`.")
     place = await trio.to_thread.run_sync(read_destination, root, request.name, request.folder)
@@ -69,7 +69,8 @@ async def plan_import(
     return await trio.to_thread.run_sync(planner.plan, selection, protocols)
 
 
-def _importer(kind: str, protocols: Mapping[str, ProtocolSpec]) -> Importer:
+def importer_for(kind: str, protocols: Mapping[str, ProtocolSpec]) -> Importer:
+    """Return the importer of a kind of description. Raises `ImportRefused`."""
     for spec in protocols.values():
         if kind.lower() in spec.importers:
             return spec.importers[kind.lower()]

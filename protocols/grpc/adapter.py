@@ -79,6 +79,14 @@ class GrpcAdapter(Adapter[GrpcRequest]):
             idempotent=bool(hints.idempotent),
         )
 
+    def offered_requests(self) -> list[JsonObject]:
+        return [
+            {"method": method_name(method)}
+            for service in self._descriptors.services
+            for method in service.methods
+            if not why_unsupported(method)
+        ]
+
     def preview(self, call: Call[GrpcRequest]) -> JsonObject:
         method = self._method(call.request)
         request = self._request(call, method)

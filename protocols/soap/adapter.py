@@ -87,6 +87,14 @@ class SoapAdapter(Adapter[SoapRequest]):
             summary=target.operation.doc,
         )
 
+    def offered_requests(self) -> list[JsonObject]:
+        """List each operation of each port."""
+        return [
+            {"service": port.service, "port": port.name, "operation": name}
+            for port in self._metadata.ports
+            for name in port.operations
+        ]
+
     def preview(self, call: Call[SoapRequest]) -> JsonObject:
         """Show the HTTP request, with its envelope indented."""
         target = self._target(call.request)

@@ -1,0 +1,117 @@
+"""Serves the route table: the token check, JSON in and out, and errors."""
+
+from collections.abc import Awaitable, Callable
+
+from quart import Blueprint, Response, request
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from crank.admin.context import Admin
+from crank.admin.errors import ApiError, bad_request
+from crank.admin.openapi import describe
+from crank.admin.options import AdminOptions
+from crank.admin.routes import entries, handles, imports, keys, overview, runs, usage
+from crank.admin.routing import PREFIX, Route
+from crank.admin.token import CHALLENGE, VARIABLE
+from crank.protocols.jsontext import JsonObject, decode, encode
+from crank.protocols.settings import MIB
+from crank.runtime.core import Runtime
+from crank.runtime.failures import as_tool_error
+from crank.runtime.results import sized
+
+# Room for 48 MiB of descriptions, in base64.
+MAX_BODY_BYTES = 64 * MIB
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+}
+
+
+async def _openapi(admin: Admin, given: JsonObject) -> JsonObject:
+    return describe(ROUTES, request.root_url.rstrip("/") + PREFIX)
+
+
+ROUTES = [
+    Route("get_openapi", "GET /openapi.json", "Describe this API.", _openapi),
+    *overview.ROUTES,
+    *entries.ROUTES,
+    *imports.ROUTES,
+    *runs.ROUTES,
+    *handles.ROUTES,
+    *keys.ROUTES,
+    *usage.ROUTES,
+]
+
+
+def admin_routes(runtime: Runtime, options: AdminOptions) -> Blueprint:
+    """Return all that is under `/api/v1`. Without the token, even a wrong address is a 401."""
+    admin = Admin(runtime, options.read_only_config)
+    routes = Blueprint("admin", __name__, url_prefix=PREFIX)
+    routes.record_once(lambda state: state.app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES))
+
+    @routes.before_app_request
+    async def admit() -> Response | None:
+        if not f"{request.path}/".startswith(f"{PREFIX}/"):
+            return None
+        if not options.token.accepts(request.headers.get("authorization")):
+            address = str((request.scope.get("client") or [""])[0])
+            runtime.store.audit.deny("unknown", PREFIX, "admin_token", address)
+            message = (
+                "Send the admin token as `Authorization: Bearer …`. It is the value of "
+                f"{VARIABLE}, or else it is in the link that `crank serve` printed."
+            )
+            return _refusal(ApiError(401, "unauthorized", message))
+        if request.url_rule is None:
+            status = getattr(request.routing_exception, "code", 404)
+            code = "method_not_allowed" if status == 405 else "not_found"
+            message = f"There is no such route. {PREFIX}/openapi.json lists them."
+            return _refusal(ApiError(405 if status == 405 else 404, code, message))
+        return None
+
+    for route in ROUTES:
+        rule = route.path.replace("{", "<").replace("}", ">")
+        routes.add_url_rule(rule, route.name, _view(admin, route), methods=[route.method])
+    return routes
+
+
+def _view(admin: Admin, route: Route) -> Callable[..., Awaitable[Response]]:
+    async def view(**path: str) -> Response:
+        try:
+            if route.edits:
+                admin.require_editing()
+            given = await _body() if route.has_body else route.from_query(request.args.to_dict())
+            return _response(await route.handler(admin, route.accept(given) | path))
+        except ApiError as error:
+            return _refusal(error)
+        except Exception as error:
+            return _refusal(ApiError.of(as_tool_error(error)))
+
+    return view
+
+
+async def _body() -> JsonObject:
+    try:
+        data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
+        body = await sized(len(data), decode, bytes(data).removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except RequestEntityTooLarge:
+        message = f"The request is over {MAX_BODY_BYTES // MIB} MiB. Use `crank import` instead."
+        raise ApiError(413, "too_large", message) from None
+    except HTTPException:
+        raise ApiError(408, "invalid_request", "The request's body came too slowly.") from None
+    except ValueError as error:
+        raise bad_request(f"The body is not usable JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise bad_request("The body must be a JSON object.")
+    return body
+
+
+def _response(body: JsonObject, status: int = 200) -> Response:
+    return Response(encode(body), status, _HEADERS, content_type="application/json")
+
+
+def _refusal(error: ApiError) -> Response:
+    response = _response(error.to_json(), error.status)
+    if error.status == 401:
+        response.headers["WWW-Authenticate"] = CHALLENGE
+    return response

@@ -1,0 +1,37 @@
+"""What every route's handler is given."""
+
+from contextlib import suppress
+
+from crank.admin.editing.editor import Editor
+from crank.admin.errors import ApiError
+from crank.protocols.jsontext import Json
+from crank.runtime.core import Runtime
+from crank.store.database import StoreUnavailable
+
+# The caller of test runs, and the actor in the audit record.
+ADMIN = "admin"
+
+
+class Admin:
+    """A runtime as its administrator sees it."""
+
+    def __init__(self, runtime: Runtime, read_only_config: bool) -> None:
+        self.runtime = runtime
+        self.configuration = runtime.services.configuration
+        self.read_only_config = read_only_config or self.configuration.folder is None
+        self.editor = Editor(runtime.services)
+
+    def require_editing(self) -> None:
+        """Refuse whatever would write configuration, or run any but the deployed one."""
+        if self.read_only_config:
+            raise ApiError(
+                403,
+                "read_only_config",
+                "This gateway's configuration is read-only. Change its files, and deploy them.",
+            )
+
+    async def audit(self, action: str, subject: str, **details: Json) -> None:
+        """Record an edit. Settings stay out of the record, since they may hold secrets."""
+        # The edit stands either way, and the entry is logged before it is stored.
+        with suppress(StoreUnavailable):
+            await self.runtime.store.audit.record(action, ADMIN, subject, details)

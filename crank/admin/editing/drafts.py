@@ -1,0 +1,131 @@
+"""Edits that have yet to be saved, and the files that they would give."""
+
+import base64
+import binascii
+import re
+from collections.abc import Iterable, Mapping
+
+from attrs import field, frozen
+
+from crank.admin.editing.masking import unmask
+from crank.admin.editing.snapshot import SECTIONS, Entry, Snapshot
+from crank.admin.editing.splicing import Uneditable, splice
+from crank.admin.errors import ApiError, bad_request, invalid_config, not_found, stale
+from crank.admin.routing import listing, members, text
+from crank.protocols.contract import ProtocolSpec
+from crank.protocols.jsontext import JsonObject
+from crank.protocols.yamltext import Document
+from crank.workspace.faults import quoted
+
+DESCRIPTIONS = "descriptions"
+
+SETTINGS = {
+    "type": "object",
+    "description": "As in the workspace's file. A secret that is sent back masked keeps its value.",
+}
+VERSION = text("The version that was read. Leave it out to create the entry.")
+FILE = members(
+    {"name": text("A relative path."), "content": {"type": "string", "description": "Base64."}},
+    "name",
+    "content",
+)
+_EDIT = members(
+    {
+        "section": {"type": "string", "enum": list(SECTIONS)},
+        "name": text("The entry's name."),
+        "settings": SETTINGS | {"type": ["object", "null"]},
+        "version": VERSION,
+    },
+    "section",
+    "name",
+    "settings",
+)
+DRAFT = {
+    "edits": listing("Entries to write. Null `settings` delete one.", _EDIT, 100),
+    "files": listing(f"New descriptions, named `{DESCRIPTIONS}/UPSTREAM/…`.", FILE, 10_000),
+}
+
+_UNSAFE_PATH = re.compile(r"[\\:\x00-\x1f]|(^|/)\.{0,2}(/|$)")
+
+
+@frozen
+class Proposal:
+    """The workspace as it would be. Paths are relative to it."""
+
+    documents: dict[str, Document]
+    changes: dict[str, bytes | None]  # in the order to make them; None removes
+    expected: dict[str, bytes | None]  # what these files must still hold; None is no file
+    written: list[Entry] = field(factory=list)
+
+
+def decode_files(files: Iterable[JsonObject]) -> dict[str, bytes]:
+    """Return uploaded files by name. A name cannot lead out of the folder that they go into."""
+    decoded = {}
+    for file in files:
+        name = file["name"]
+        if _UNSAFE_PATH.search(name) or name in decoded:
+            raise bad_request(
+                f"The file {quoted(name)} needs a relative path of its own, with forward slashes "
+                "and no `.` or `..`."
+            )
+        try:
+            decoded[name] = base64.b64decode("".join(file["content"].split()), validate=True)
+        except (binascii.Error, ValueError):
+            raise bad_request(f"The content of {quoted(name)} is not base64.") from None
+    return decoded
+
+
+def propose(
+    snapshot: Snapshot, draft: JsonObject, protocols: Mapping[str, ProtocolSpec]
+) -> Proposal:
+    """Apply a draft to files in memory. This blocks. Raises `ApiError`."""
+    if snapshot.unreadable:
+        raise invalid_config(snapshot.unreadable)
+    files = decode_files(draft.get("files", ()))
+    if not all(re.match(f"{DESCRIPTIONS}/[^/]+/", name) for name in files):
+        raise bad_request(f"A draft's files must be under `{DESCRIPTIONS}/UPSTREAM/`.")
+    now = Snapshot(dict(snapshot.contents), dict(snapshot.documents))
+    entries = [_apply(now, edit, protocols) for edit in draft.get("edits", ())]
+    changed = [name for name, data in now.contents.items() if data != snapshot.contents[name]]
+    return Proposal(
+        now.documents,
+        {**files, **{name: now.contents[name] for name in changed}},
+        {**dict.fromkeys(files), **{name: snapshot.contents[name] for name in changed}},
+        [entry for entry in entries if entry.settings is not None],
+    )
+
+
+def _apply(now: Snapshot, edit: JsonObject, protocols: Mapping[str, ProtocolSpec]) -> Entry:
+    section, name = edit["section"], edit["name"]
+    old = now.entries(section).get(name)
+    _check_version(old, edit)
+    settings = edit["settings"]
+    if settings is not None:
+        known = (old.settings, old.masked(protocols)) if old else (None, None)
+        settings = unmask(settings, *known, (section, name))
+    # A new operation goes beside its upstream.
+    beside = old or now.entries("upstreams").get(str(settings.get("upstream")))
+    file = beside.file if beside else next(iter(now.documents))
+    try:
+        now.contents[file], now.documents[file] = splice(
+            now.contents[file], now.documents[file], section, name, settings
+        )
+    except (Uneditable, UnicodeDecodeError, AttributeError, TypeError):
+        raise ApiError(
+            409,
+            "edit_by_hand",
+            f"{quoted(name)} cannot be changed without changing more of {file}, because of its "
+            "anchors, its layout or its encoding. Edit the file by hand.",
+        ) from None
+    return Entry(section, name, file, settings)
+
+
+def _check_version(old: Entry | None, edit: JsonObject) -> None:
+    what, version = f"{edit['section'][:-1]} {quoted(edit['name'])}", edit.get("version")
+    if old is None and edit["settings"] is None:
+        raise not_found(f"There is no {what}.")
+    if old is not None and version is None:
+        message = f"The {what} exists. Choose another name, or send its `version` to change it."
+        raise ApiError(409, "already_exists", message, section=old.section, name=old.name)
+    if version != (old and old.version):
+        raise stale(f"The {what}")

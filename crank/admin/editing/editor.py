@@ -1,0 +1,127 @@
+"""Reading, trying and saving configuration. A change is checked with the whole workspace."""
+
+import hashlib
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import trio
+from attrs import evolve
+
+from crank.admin.editing.drafts import Proposal, propose
+from crank.admin.editing.masking import MASK, secrets_in
+from crank.admin.editing.saving import save
+from crank.admin.editing.snapshot import SECTIONS, Snapshot, read_snapshot, snapshot_of
+from crank.admin.editing.staging import stage
+from crank.admin.errors import bad_request, invalid_config
+from crank.protocols.jsontext import JsonObject, encode
+from crank.protocols.secrets import MIN_SCRUBBED_LENGTH
+from crank.runtime.catalog import Catalog
+from crank.runtime.desk import Services
+from crank.workspace.files import fingerprint
+from crank.workspace.loading import Loaded, load_documents
+from crank.workspace.problems import Problem
+
+# A draft that is being tested stays ready for the next poll. Past these it is built again.
+MAX_KEPT_DRAFTS = 4
+DRAFT_LIFETIME = 300.0
+
+
+class Editor:
+    """Keeps nothing that a request depends on, so any worker can take the next one."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._configuration = services.configuration
+        self._read: tuple[Hashable, Snapshot] | None = None
+        self._kept: dict[bytes, tuple[Catalog, trio.CancelScope]] = {}
+        self.writing = trio.Lock()  # held from reading the files until they are saved
+
+    async def snapshot(self) -> Snapshot:
+        """Return the files as they are now, which may not be what is serving."""
+        folder = self._configuration.folder
+        if folder is None:
+            return snapshot_of(self._configuration.catalog.workspace)
+        stamp = fingerprint(folder)
+        if self._read is None or self._read[0] != stamp:
+            self._read = stamp, await trio.to_thread.run_sync(read_snapshot, folder)
+        return self._read[1]
+
+    async def propose(self, draft: JsonObject) -> Proposal:
+        """Work out the files that a draft would give."""
+        protocols = self._configuration.protocols
+        return await trio.to_thread.run_sync(propose, await self.snapshot(), draft, protocols)
+
+    @asynccontextmanager
+    async def trying(self, proposal: Proposal) -> AsyncIterator[Catalog]:
+        """Lend the catalog that a proposal would give, without serving it."""
+        with TemporaryDirectory(prefix="crank-draft-") as scratch:
+            loaded = await trio.to_thread.run_sync(self._load, proposal, Path(scratch))
+            catalog = await self._configuration.build(loaded)
+            try:
+                catalog.problems = self._presentable(catalog.problems, proposal, scratch)
+                yield catalog
+            finally:
+                catalog.release()
+
+    async def save(self, proposal: Proposal) -> None:
+        """Write a proposal and serve it, unless the workspace would have errors."""
+        async with self.trying(proposal) as catalog:
+            if catalog.has_errors:
+                raise invalid_config(catalog.problems)
+        await trio.to_thread.run_sync(save, proposal, self._configuration.root)
+
+    async def runnable(self, draft: JsonObject) -> Catalog:
+        """Return a draft's catalog, to be used at once. Work started from it outlives it."""
+        key = hashlib.sha256(encode([self._configuration.revision, draft])).digest()
+        if key in self._kept:
+            return self._kept[key][0]
+        async with AsyncExitStack() as stack:
+            catalog = await stack.enter_async_context(self.trying(await self.propose(draft)))
+            if catalog.has_errors:
+                raise invalid_config(catalog.problems)
+            if key not in self._kept:
+                self._keep(key, catalog, stack.pop_all())
+                return catalog
+        return await self.runnable(draft)
+
+    def _keep(self, key: bytes, catalog: Catalog, holding: AsyncExitStack) -> None:
+        if len(self._kept) >= MAX_KEPT_DRAFTS:
+            self._kept.pop(next(iter(self._kept)))[1].cancel()
+        scope = trio.CancelScope()
+        self._kept[key] = catalog, scope
+
+        async def keep() -> None:
+            async with holding:
+                with scope:
+                    await trio.sleep(DRAFT_LIFETIME)
+                    self._kept.pop(key, None)
+
+        self._services.supervisor.spawn("draft", keep)
+
+    def _load(self, proposal: Proposal, scratch: Path) -> Loaded:
+        root = self._configuration.root
+        try:
+            documents = stage(proposal, root, scratch)
+        except OSError as error:
+            raise bad_request(f"The description cannot be stored: {error.strerror}.") from None
+        return load_documents(documents, self._configuration.protocols, root)
+
+    def _presentable(
+        self, problems: tuple[Problem, ...], proposal: Proposal, scratch: str
+    ) -> tuple[Problem, ...]:
+        """A problem may quote the value at fault, or name a staged file."""
+        files = Snapshot({}, proposal.documents)
+        entries = {section: files.entries(section) for section in SECTIONS} if problems else {}
+        shown = []
+        for problem in problems:
+            section, name, *_ = (*map(str, problem.path), "", "")
+            message = problem.message.replace(f"{scratch}/", "")
+            if entry := entries.get(section, {}).get(name):
+                masked = entry.masked(self._configuration.protocols)
+                for secret in secrets_in(entry.settings, masked):
+                    if len(secret) >= MIN_SCRUBBED_LENGTH:
+                        message = message.replace(secret, MASK)
+            shown.append(evolve(problem, message=message))
+        return tuple(shown)

@@ -1,0 +1,204 @@
+"""Changing one entry of a YAML file, and nothing else in it.
+
+Where it can be, only the entry's own lines are rewritten, which is quick in a large file and leaves
+every other byte alone. An entry that uses anchors, or a file in flow style, takes a round trip of
+the whole. Either way the result is read back, and used only if it means what was asked.
+"""
+
+import codecs
+import io
+import re
+from collections import Counter
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import LiteralScalarString
+
+from crank.importing.rendering import to_yaml
+from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.yamltext import Document, YamlError, load_document
+
+_STEP = 2
+
+
+class Uneditable(Exception):
+    """The entry cannot be changed without changing something else."""
+
+
+def splice(
+    data: bytes, document: Document, section: str, name: str, settings: Json
+) -> tuple[bytes, Document]:
+    """Return a file, and what it now holds, with an entry set, or removed if that is None."""
+    before = document.value or {}
+    entries = {**(before.get(section) or {}), name: settings}
+    if settings is None:
+        del entries[name]
+    wanted = _meaning({**before, section: entries})
+    text = data.decode("utf-8-sig").replace("\r\n", "\n")
+    for rewrite in (_rewrite_lines, _rewrite_all):
+        with suppress(YAMLError, YamlError, Uneditable):
+            result = _saved_as(data, rewrite(text, document, section, name, settings))
+            after = load_document(result)
+            if _meaning(after.value) == wanted and len(after.duplicates) <= len(
+                document.duplicates
+            ):
+                return result, after
+    raise Uneditable
+
+
+def _meaning(value: Json) -> Json:
+    if not isinstance(value, dict):
+        return value or {}
+    return {key: each for key, each in value.items() if each not in (None, {})}
+
+
+def _saved_as(original: bytes, text: str) -> bytes:
+    mark = codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b""
+    return mark + (text.replace("\n", "\r\n") if b"\r\n" in original else text).encode()
+
+
+def _rewrite_lines(text: str, document: Document, section: str, name: str, settings: Json) -> str:
+    lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")] if text else []
+    if section not in (document.value or {}):
+        return "".join([*lines, f"\n{section}:\n", to_yaml({name: settings}, _STEP)])
+    if not document.lines or document.lines[section][0] > len(lines):
+        raise Uneditable
+    heading, members = document.lines[section]
+    if not members:
+        lines[heading - 1] = re.sub(r":\s*(\{\s*\}|null|~)", ":", lines[heading - 1], count=1)
+        lines.insert(heading, to_yaml({name: settings}, _STEP))
+        return "".join(lines)
+    first = members.get(name, max(members.values(), key=lambda each: each[0]))[0] - 1
+    if not heading <= first < len(lines):
+        raise Uneditable
+    indent, end = _indent_of(lines[first]), _end_of(lines, first)
+    if name not in members:
+        end = _past_own_comments(lines, end, indent)
+        lines.insert(end, "\n" + to_yaml({name: settings}, indent))
+    elif settings is None:
+        end = _past_own_comments(lines, end, indent)
+        before_blank = not "".join(lines[end : end + 1]).strip()
+        del lines[first - (before_blank and not lines[first - 1].strip()) : end]
+    else:
+        own = "".join(line[min(indent, _indent_of(line)) :] for line in lines[first:end])
+        old = {name: document.value[section][name]}
+        lines[first:end] = [
+            re.sub(r"(?m)^(?=.)", " " * indent, _round_trip(own, old, {name: settings}, indent))
+        ]
+    return "".join(lines)
+
+
+def _rewrite_all(text: str, document: Document, section: str, name: str, settings: Json) -> str:
+    old = document.value or {}
+    entries = {**(old.get(section) or {}), name: settings}
+    if settings is None:
+        del entries[name]
+    return _round_trip(text, old, {**old, section: entries}, _STEP)
+
+
+def _indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
+def _end_of(lines: list[str], first: int) -> int:
+    """Return the index after an entry's last line that is more than a comment."""
+    end = first + 1
+    for index in range(end, len(lines)):
+        if lines[index].strip()[:1] not in ("", "#"):
+            if _indent_of(lines[index]) <= _indent_of(lines[first]):
+                break
+            end = index + 1
+    return end
+
+
+def _past_own_comments(lines: list[str], end: int, indent: int) -> int:
+    while end < len(lines) and lines[end].strip() and _indent_of(lines[end]) > indent:
+        end += 1
+    return end
+
+
+def _round_trip(text: str, old: JsonObject, new: JsonObject, step: int) -> str:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    dash = 0 if re.search(r"(?m)^( *)[^\s#-].*:\n\1- ", text) else step
+    yaml.indent(mapping=step, sequence=dash + 2, offset=dash)
+    written = io.StringIO()
+    yaml.dump(_merged(yaml.load(text), old, new), written)
+    return _with_lost_comments(text, written.getvalue())
+
+
+def _merged(node: Any, old: Json, new: Json) -> Any:
+    """Change only what differs, since comments and spellings hang on the nodes."""
+    for kind, merge in ((dict, _merge_mapping), (list, _merge_list)):
+        if all(isinstance(each, kind) for each in (node, old, new)):
+            merge(node := _unshared(node), old, new)
+            return node
+    return _fresh(new)
+
+
+def _merge_mapping(node: Any, old: Json, new: Json) -> None:
+    own = {str(key): key for key, _ in node.non_merged_items()}
+    for key in own.keys() - new.keys():
+        del node[own[key]]
+    for key, value in new.items():
+        if key not in old or not _is_same(old[key], value):
+            node[own.get(key, key)] = _merged(node.get(own.get(key)), old.get(key), value)
+
+
+def _merge_list(node: Any, old: Json, new: Json) -> None:
+    for index in reversed(range(len(old))):
+        if old[index] not in new:
+            del node[index]
+    for index, value in enumerate(new):
+        if index >= len(node) or not _is_same(node[index], value):
+            node.insert(index, _fresh(value))
+    while len(node) > len(new):
+        del node[len(node) - 1]
+
+
+def _unshared(node: Any) -> Any:
+    """Copy a node that has an anchor, so that its other uses stay as they are."""
+    if node.anchor.value is None:
+        return node
+    copy = deepcopy(node)
+    copy.yaml_set_anchor(None)
+    return copy
+
+
+def _is_same(old: Json, new: Json) -> bool:
+    """In Python, though not in JSON, 0 equals false."""
+    if old != new:
+        return False
+    if isinstance(new, dict):
+        return all(_is_same(old[key], each) for key, each in new.items())
+    if isinstance(new, list):
+        return all(map(_is_same, old, new))
+    return isinstance(old, bool) == isinstance(new, bool)
+
+
+def _fresh(value: Json) -> Any:
+    if isinstance(value, dict):
+        return {key: _fresh(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_fresh, value)]
+    if isinstance(value, str):
+        is_block = "\n" in value and value.replace("\n", "").isprintable()
+        return LiteralScalarString(value) if is_block else value
+    if value is None or isinstance(value, bool):
+        return value
+    return float(value) if isinstance(value, float) else int(value)
+
+
+def _with_lost_comments(before: str, after: str) -> str:
+    """ruamel.yaml hangs a comment on the key above it, and drops it with that key."""
+    lines, source = after.splitlines(keepends=True), before.splitlines(keepends=True)
+    lost = Counter(map(str.strip, source)) - Counter(map(str.strip, lines))
+    for index, line in reversed(list(enumerate(source))):
+        if line.lstrip().startswith("#") and lost[line.strip()] > 0:
+            below = next((each for each in source[index + 1 :] if each in lines), None)
+            lines.insert(len(lines) if below is None else lines.index(below), line)
+    return "".join(lines)

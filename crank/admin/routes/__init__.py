@@ -1,0 +1,1 @@
+"""The route table, a topic to a module."""

@@ -1,0 +1,139 @@
+"""Every caller's sessions and jobs. Looking reads the store alone, so it disturbs no actor."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from attrs import evolve
+
+from crank.actors.actor import Fenced
+from crank.actors.lifecycle import JobStatus, StreamStatus
+from crank.actors.records import AsyncJobHandle, StreamSession
+from crank.admin.context import Admin
+from crank.admin.errors import bad_request
+from crank.admin.routing import PAGING, Route, count, text
+from crank.output.budget import fit_items
+from crank.protocols.jsontext import JsonObject, decode_trusted
+from crank.protocols.settings import KIB
+from crank.runtime.desk import Claim, Desk
+from crank.runtime.envelopes import timestamp
+from crank.runtime.jobs import brief
+from crank.runtime.results import sized
+from crank.store.records import BadPageCursor
+
+MAX_SHOWN_BYTES = 256 * KIB
+
+
+def _shown(record: StreamSession | AsyncJobHandle) -> JsonObject:
+    common = {
+        "id": record.id,
+        "operation": record.operation,
+        "caller": record.caller,
+        "status": record.status.value,
+        "node": record.owner,
+        "created_at": timestamp(record.created_at),
+        "updated_at": timestamp(record.updated_at),
+        "expires_at": timestamp(record.expires_at),
+        "error": record.error,
+    }
+    if isinstance(record, AsyncJobHandle):
+        return common | {
+            "progress": record.progress,
+            "upstream_cancelled": record.upstream_cancelled,
+        }
+    return common | {
+        "cursor": record.cursor,
+        "newest": record.newest,
+        "buffered": record.newest - record.evicted,
+        "malformed": record.malformed,
+        "interruptions": record.interruptions,
+        "stop_reason": record.stop_reason,
+    }
+
+
+async def _list(kind: str, admin: Admin, given: JsonObject) -> JsonObject:
+    desk: Desk[Any] = getattr(admin.runtime.runner, kind)
+    try:
+        records, cursor = await desk.records.page(
+            caller=given.get("caller"),
+            operations=[given["operation"]] if "operation" in given else None,
+            statuses=[given["status"]] if "status" in given else None,
+            cursor=given.get("cursor"),
+            limit=given["limit"],
+        )
+    except BadPageCursor:
+        raise bad_request("`cursor` is not one that a list gave. Start again without it.") from None
+    return {kind: [*map(_shown, records)], "next_cursor": cursor}
+
+
+async def _detail(desk: Desk[Any], record: StreamSession | AsyncJobHandle) -> JsonObject:
+    history = [
+        {"from": each.source, "to": each.target, "reason": each.reason, "at": timestamp(each.at)}
+        for each in await desk.records.history(record.id)
+    ]
+    return _shown(record) | {"history": history}
+
+
+async def _session(admin: Admin, given: JsonObject) -> JsonObject:
+    desk = admin.runtime.runner.sessions
+    record = await desk.look_up(Claim(given["id"]))
+    latest = evolve(record, evicted=max(record.evicted, record.newest - given["items"]))
+    shown: JsonObject = {"items": [], "truncated": True}
+    with suppress(Fenced):  # a fast stream has evicted them since the record was read
+        items = await admin.runtime.store.sessions.items(latest)
+        shown = await sized(sum(map(len, items)), _newest_first, items)
+    return await _detail(desk, record) | {"latest": shown}
+
+
+def _newest_first(items: list[bytes]) -> JsonObject:
+    values = [decode_trusted(item) for item in reversed(items)]
+    return fit_items({"items": values, "truncated": False}, MAX_SHOWN_BYTES)
+
+
+async def _stop(admin: Admin, given: JsonObject) -> JsonObject:
+    payload: JsonObject = await admin.runtime.runner.sessions.ask(Claim(given["id"]), "stop")
+    await admin.audit("session.stopped", given["id"])
+    return payload
+
+
+async def _job(admin: Admin, given: JsonObject) -> JsonObject:
+    desk = admin.runtime.runner.jobs
+    return await _detail(desk, await desk.look_up(Claim(given["id"])))
+
+
+async def _result(admin: Admin, given: JsonObject) -> JsonObject:
+    return (await admin.runtime.runner.jobs.result(Claim(given["id"]), 0)).payload
+
+
+async def _cancel(admin: Admin, given: JsonObject) -> JsonObject:
+    job, _ = await admin.runtime.runner.jobs.cancel(Claim(given["id"]))
+    await admin.audit("job.cancelled", job.id)
+    return brief(job) | {"upstream_cancelled": job.upstream_cancelled}
+
+
+def _list_route(kind: str, statuses: Iterable[str]) -> Route:
+    filters = {
+        "status": {"type": "string", "enum": [*map(str, statuses)]},
+        "operation": text("Only this operation's."),
+        "caller": text("Only this caller's."),
+    }
+    summary = f"List {kind}, newest first."
+    return Route(f"list_{kind}", f"GET /{kind}", summary, partial(_list, kind), filters | PAGING)
+
+
+ROUTES = [
+    _list_route("sessions", StreamStatus),
+    Route(
+        "get_session",
+        "GET /sessions/{id}",
+        "Show a session, its history and its latest items. Its cursor and idle timer do not move.",
+        _session,
+        {"items": count("How many of the latest items to show.", 20, 0, 100)},
+    ),
+    Route("stop_session", "POST /sessions/{id}/stop", "Stop a session.", _stop),
+    _list_route("jobs", JobStatus),
+    Route("get_job", "GET /jobs/{id}", "Show a job and its history.", _job),
+    Route("get_job_result", "GET /jobs/{id}/result", "Show a completed job's result.", _result),
+    Route("cancel_job", "POST /jobs/{id}/cancel", "Cancel a job.", _cancel),
+]

@@ -1,0 +1,117 @@
+"""Usage records added up, in SQL that SQLite and PostgreSQL both run.
+
+Percentiles come from counts in classes of duration, each half as wide again as the one before,
+interpolated between a class's own shortest and longest call. Only unary calls count towards them:
+a window or a poll waits on purpose.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, Integer, Row, case, cast, func, select
+
+from crank.protocols.jsontext import JsonObject
+from crank.runtime.envelopes import timestamp
+from crank.store.schema import usage_records
+
+MAX_GROUPS = 200
+
+_CLASS_BOUNDS = [0.0005 * 1.5**power for power in range(32)]
+_UNTIMED = -1
+_NOT_ERRORS = ("ok", "abandoned")
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.items = self.bytes = 0
+        self._classes: dict[int, tuple[int, float, float]] = {}
+
+    def add(self, row: Row[Any]) -> None:
+        self.outcomes[row.outcome] += row.calls
+        self.items += int(row.item_total)
+        self.bytes += int(row.byte_total)
+        if row.speed != _UNTIMED:
+            calls, low, high = self._classes.get(row.speed, (0, row.low, row.high))
+            self._classes[row.speed] = calls + row.calls, min(low, row.low), max(high, row.high)
+
+    def to_json(self) -> JsonObject:
+        return {
+            "calls": self.outcomes.total(),
+            "errors": sum(self.errors().values()),
+            "items": self.items,
+            "bytes": self.bytes,
+            "p50_ms": self._percentile(0.5),
+            "p95_ms": self._percentile(0.95),
+        }
+
+    def errors(self) -> dict[str, int]:
+        return {code: n for code, n in self.outcomes.most_common() if code not in _NOT_ERRORS}
+
+    def _percentile(self, share: float) -> float | None:
+        rank = share * sum(calls for calls, _, _ in self._classes.values())
+        for _, (calls, low, high) in sorted(self._classes.items()):
+            if rank <= calls:
+                return round(1000 * (low + (high - low) * rank / calls), 2)
+            rank -= calls
+        return None
+
+
+def summarise(
+    connection: Connection, start: float, step: int, points: int, filters: Mapping[str, str]
+) -> JsonObject:
+    """Add up the calls of `points` steps from `start`: in all, by time, by tool and by caller."""
+    column = usage_records.c
+    speed = case(
+        (column.mode != "unary", _UNTIMED),
+        *((column.duration < bound, index) for index, bound in enumerate(_CLASS_BOUNDS)),
+        else_=len(_CLASS_BOUNDS),
+    )
+    # A cast truncates in one database and rounds in the other, and SQLite may lack floor().
+    point = cast(func.round((column.at - start) / step - 0.499999), Integer)
+    calls = (
+        select(usage_records, speed.label("speed"), point.label("point"))
+        .filter_by(**filters)
+        .where(column.at >= start, column.at < start + step * points)
+        .subquery()
+    )
+
+    def grouped(*keys: str) -> list[Row[Any]]:
+        groups = [calls.c[key] for key in (*keys, "outcome", "speed")]
+        query = select(
+            *groups,
+            func.count().label("calls"),
+            func.sum(calls.c["items"]).label("item_total"),
+            func.sum(calls.c.bytes).label("byte_total"),
+            func.min(calls.c.duration).label("low"),
+            func.max(calls.c.duration).label("high"),
+        )
+        return list(connection.execute(query.group_by(*groups)))
+
+    total, series = _Tally(), [_Tally() for _ in range(points)]
+    for row in grouped("point"):
+        series[min(row.point, points - 1)].add(row)
+        total.add(row)
+    tools: dict[str, _Tally] = defaultdict(_Tally)
+    callers: dict[str, _Tally] = defaultdict(_Tally)
+    for row in grouped("tool", "caller"):
+        tools[row.tool].add(row)
+        callers[row.caller].add(row)
+    return {
+        "step_seconds": step,
+        "total": total.to_json(),
+        "errors": total.errors(),
+        "series": [
+            {"at": timestamp(start + index * step), **tally.to_json()}
+            for index, tally in enumerate(series)
+        ],
+        "tools": _busiest(tools),
+        "callers": _busiest(callers),
+        "truncated": max(len(tools), len(callers)) > MAX_GROUPS,
+    }
+
+
+def _busiest(tallies: Mapping[str, _Tally]) -> list[JsonObject]:
+    ranked = sorted(tallies.items(), key=lambda pair: (-pair[1].outcomes.total(), pair[0]))
+    return [{"name": name, **tally.to_json()} for name, tally in ranked[:MAX_GROUPS]]

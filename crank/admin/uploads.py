@@ -1,0 +1,94 @@
+"""The description that an import reads: uploaded files or a URL, and never another local file."""
+
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import trio
+
+from crank.admin.editing.drafts import FILE, decode_files
+from crank.admin.errors import ApiError, bad_request
+from crank.admin.routing import listing, text
+from crank.importing.destination import ImportRefused
+from crank.importing.documents import SourceDocuments
+from crank.protocols.importing import BadDescription, ImportRequest
+from crank.protocols.jsontext import JsonObject
+
+SOURCE = {
+    "kind": text("`openapi`, `proto`, `wsdl`, `graphql` or `asyncapi`."),
+    "name": text("Names the upstream."),
+    "source": text("The description's URL. With `files`, the main one's name, if not the first."),
+    "files": listing("The description, and the files that it refers to.", FILE, 10_000),
+    "url": text("Call this address instead of the description's."),
+    "headers": {
+        "type": "object",
+        "propertyNames": {"pattern": "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"},
+        "additionalProperties": {"type": "string", "pattern": "^[ -~]*$"},
+        "description": "Sent to fetch `source`. They are not saved.",
+    },
+}
+
+_REMOTE = re.compile(r"(https?|grpcs?)://", re.I)
+
+
+class _Uploaded(SourceDocuments):
+    """Answers for local paths from the upload alone."""
+
+    def __init__(self, source: str, folder: Path, files: Mapping[str, bytes]) -> None:
+        super().__init__(source)
+        self._files = {str(folder / name): content for name, content in files.items()}
+        self._folder = folder
+
+    async def read(self, location: str) -> bytes:
+        if _REMOTE.match(location):
+            return await super().read(location)
+        await trio.lowlevel.checkpoint()
+        # A browser sends the files' names without their folders.
+        name = Path(location).name
+        for candidate in (location, str(self._folder / name)):
+            if candidate in self._files:
+                return self._files[candidate]
+        raise BadDescription(f"It refers to {name}, which is not in the upload. Add that file.")
+
+
+@asynccontextmanager
+async def open_source(given: JsonObject) -> AsyncIterator[ImportRequest]:
+    """Lend what an importer takes, and turn its refusals into the API's."""
+    files = await trio.to_thread.run_sync(decode_files, given.get("files", ()))
+    with TemporaryDirectory(prefix="crank-upload-") as scratch:
+        folder = Path(scratch).resolve()  # noqa: ASYNC240
+        try:
+            await trio.to_thread.run_sync(_write, files, folder)
+            yield _request(given, files, folder)
+        except (BadDescription, ImportRefused) as error:
+            reason = str(error).replace(f"{folder}/", "")
+            raise ApiError(422, "bad_description", f"Cannot import it: {reason}") from None
+        except OSError as error:
+            raise bad_request(f"A file cannot be read or stored: {error.strerror}.") from None
+
+
+def _request(given: JsonObject, files: Mapping[str, bytes], folder: Path) -> ImportRequest:
+    source, headers = given.get("source", "").strip(), given.get("headers", {})
+    if files:
+        if source and source not in files:
+            raise bad_request("With `files`, `source` must be the name of one of them.")
+        source = str(folder / (source or next(iter(files))))
+    elif not _REMOTE.match(source):
+        raise bad_request("Upload the description in `files`, or give its URL as `source`.")
+    return ImportRequest(
+        source=source,
+        name=given["name"],
+        documents=_Uploaded(source, folder, files) if files else SourceDocuments(source, headers),
+        url=given.get("url", "").strip() or None,
+        include=(folder,) if files else (),
+        headers=headers,
+    )
+
+
+def _write(files: Mapping[str, bytes], folder: Path) -> None:
+    """Some importers look through a folder for the other parts of a description."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
