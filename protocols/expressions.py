@@ -3,19 +3,24 @@
 This is the one module that uses jmespath's private names.
 """
 
+import json
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from jmespath import exceptions, functions, parser, visitor
 
-from crank.protocols.jsontext import MAX_DEPTH, Json, encode
+from crank.protocols.jsontext import MAX_DEPTH, Json, check_depth, encode
 
 MAX_CALLER_LENGTH = 2000
 # A caller's expression may spend this much on a value, plus so much for each byte of it. A step
 # of evaluation costs one, and so does each element, or eight characters, that it builds.
 BASE_WORK = 2000
 WORK_PER_BYTE = 2
+MAX_WORK = 16_000_000
+# About five milliseconds, which is as much as may be done on the event loop.
+QUICK_WORK = 5000
 
 _Node: TypeAlias = Any
 _BUILDERS = frozenset({"multi_select_list", "multi_select_dict", "function_expression", "flatten"})
@@ -32,12 +37,37 @@ class TooCostly(ValueError):
         super().__init__("it does too much work or builds too large a value")
 
 
-class _Interpreter(visitor.TreeInterpreter):
-    def visit_comparator(self, node: _Node, value: Json) -> Json:
-        try:
-            return super().visit_comparator(node, value)
-        except TypeError:  # a string against a number, which the specification makes null
+class NotQuick(Exception):
+    """A quick evaluation was given up, within its bound. Evaluate it again, in a thread."""
+
+
+class _Functions(functions.Functions):
+    def call_function(self, function_name: str, resolved_args: list[Json]) -> Json:
+        """Give null for what JSON cannot hold, such as `to_number('nan')`."""
+        if function_name == "merge" and not all(isinstance(each, dict) for each in resolved_args):
+            raise TypeError  # jmespath checks only the first
+        result = super().call_function(function_name, resolved_args)
+        if type(result) is float and not math.isfinite(result):
             return None
+        if function_name == "sum":
+            encode(result)  # raises ValueError for more digits than can be written
+        return result
+
+
+class _Interpreter(visitor.TreeInterpreter):
+    def __init__(self) -> None:
+        super().__init__(visitor.Options(custom_functions=_Functions()))
+
+    def visit_comparator(self, node: _Node, value: Json) -> Json:
+        left, right = node["children"]
+        return _compare(node["value"], self.visit(left, value), self.visit(right, value))
+
+
+def _compare(operator: str, left: Json, right: Json) -> Json:
+    is_ordered = {type(left), type(right)} <= {int, float} or type(left) is type(right) is str
+    if is_ordered or operator in ("eq", "ne"):
+        return visitor.TreeInterpreter.COMPARATOR_FUNC[operator](left, right)
+    return None
 
 
 class _MeteredInterpreter(_Interpreter):
@@ -45,9 +75,12 @@ class _MeteredInterpreter(_Interpreter):
         super().__init__()
         self._allowance = 0
         self._unweighed: list[Json] = []
+        self._ceiling = MAX_WORK
+        self._is_capped = False
 
-    def evaluate(self, tree: _Node, value: Json) -> Json:
+    def evaluate(self, tree: _Node, value: Json, ceiling: int) -> Json:
         self._allowance, self._unweighed = BASE_WORK, [value]
+        self._ceiling, self._is_capped = ceiling, False
         try:
             return self.visit(tree, value)
         finally:
@@ -60,6 +93,17 @@ class _MeteredInterpreter(_Interpreter):
             self._weigh(result, MAX_DEPTH)
         return result
 
+    def visit_slice(self, node: _Node, value: Json) -> Json:
+        if isinstance(value, list):
+            self._spend(len(value) // 8)
+        return super().visit_slice(node, value)
+
+    def visit_comparator(self, node: _Node, value: Json) -> Json:
+        left, right = (self.visit(child, value) for child in node["children"])
+        if type(left) is type(right):
+            self._weigh(right, MAX_DEPTH)
+        return _compare(node["value"], left, right)
+
     def visit_function_expression(self, node: _Node, value: Json) -> Json:
         arguments = [self.visit(child, value) for child in node["children"]]
         for each in arguments:
@@ -69,14 +113,18 @@ class _MeteredInterpreter(_Interpreter):
             # The one function whose result can be the product of its arguments' sizes.
             case "join", [str(glue), list(parts)]:
                 self._spend(len(glue) * len(parts) // 8)
+            case "contains", [list(haystack), str() | list() | dict()]:
+                self._weigh(haystack, MAX_DEPTH)
         return self._functions.call_function(node["value"], arguments)  # type: ignore[attr-defined]
 
     def _spend(self, work: int) -> None:
         self._allowance -= work
         if self._allowance < 0 and self._unweighed:
-            self._allowance += WORK_PER_BYTE * len(encode(self._unweighed.pop()))
+            earned = WORK_PER_BYTE * len(encode(self._unweighed.pop()))
+            self._is_capped = BASE_WORK + earned > self._ceiling
+            self._allowance += min(earned, self._ceiling - BASE_WORK)
         if self._allowance < 0:
-            raise TooCostly
+            raise NotQuick if self._is_capped and self._ceiling < MAX_WORK else TooCostly
 
     def _weigh(self, value: Json, depth: int) -> None:
         """Charge for a value as it would be written out, shared parts counted each time."""
@@ -102,23 +150,25 @@ class Expression:
             raise BadExpression(f"it is longer than {MAX_CALLER_LENGTH} characters")
         self.text = text
         self._tree = _parse(text)
-        self._evaluate = _MeteredInterpreter().evaluate if from_caller else _Interpreter().visit
+        self._interpreter = _MeteredInterpreter() if from_caller else _Interpreter()
 
-    def search(self, value: Json) -> Json:
-        """Evaluate on a value. Raises `TooCostly` if a caller's passes its bound.
+    def search(self, value: Json, quick: bool = False) -> Json:
+        """Evaluate on a value. A caller's may raise `TooCostly`, and if `quick`, `NotQuick`.
 
         A function that meets the wrong type gives null, as streams mix messages of many shapes.
         """
         try:
-            return self._evaluate(self._tree, value)
+            if isinstance(interpreter := self._interpreter, _MeteredInterpreter):
+                return interpreter.evaluate(self._tree, value, QUICK_WORK if quick else MAX_WORK)
+            return interpreter.visit(self._tree, value)
         except TooCostly:
             raise
         except (ValueError, TypeError, ArithmeticError):
             return None
 
-    def holds(self, value: Json) -> bool:
+    def holds(self, value: Json, quick: bool = False) -> bool:
         """Say whether the result is true as JMESPath sees it, where zero is true."""
-        result = self.search(value)
+        result = self.search(value, quick)
         return bool(result) or (result == 0 and result is not False)
 
 
@@ -136,7 +186,9 @@ def _parse(text: str) -> _Node:
     except RecursionError:
         raise BadExpression("it is nested too deeply") from None
     for node, parent in _walk(tree, None, MAX_DEPTH):
-        if node["type"] == "function_expression":
+        if node["type"] in ("literal", "key_val_pair"):
+            _check_literal(node["value"])
+        elif node["type"] == "function_expression":
             _check_function(node["value"], len(node["children"]))
         elif node["type"] == "expref" and parent not in ("map", "sort_by", "min_by", "max_by"):
             raise BadExpression("`&` is only for the arguments of map, sort_by, min_by and max_by")
@@ -152,6 +204,16 @@ def _walk(node: _Node, function: str | None, depth: int) -> Iterator[tuple[_Node
     for child in node["children"]:
         if isinstance(child, dict):
             yield from _walk(child, called, depth - 1)
+
+
+def _check_literal(value: Json) -> None:
+    try:
+        check_depth(value)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise BadExpression(
+            "a literal in it is too deep, or holds NaN, an infinity or half a surrogate pair"
+        ) from None
 
 
 def _check_function(name: str, count: int) -> None:

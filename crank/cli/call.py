@@ -91,7 +91,7 @@ async def _call_here(request: ToolRequest, workspace: Path, store: str | None, d
     ) as runtime:
         tool = runtime.tool(request.tool, request.toolset)
         if dry:
-            print_json(runtime.preview(request))
+            print_json(await runtime.preview(request))
         elif tool.action == "start":
             return await follow(runtime, request)
         else:

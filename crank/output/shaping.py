@@ -1,19 +1,24 @@
 """The steps that upstream data passes: redaction, the operator's expressions, the caller's."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import trio
 
 from crank.errors import ToolError
 from crank.output.redaction import Redactor
-from crank.protocols.expressions import BadExpression, Expression, TooCostly
+from crank.protocols.expressions import BadExpression, Expression, NotQuick, TooCostly
 from crank.protocols.jsontext import Json, JsonObject
 from crank.protocols.secrets import Secrets, looks_secret
 from crank.workspace.model import OutputConfig
 
 # A caller's expressions give the event loop back this often, in seconds.
 _TIME_SLICE = 0.002
+
+ResultT = TypeVar("ResultT")
+
+_slow_lane = trio.lowlevel.RunVar[trio.CapacityLimiter]("crank.expressions")
 
 
 class Shaper:
@@ -68,9 +73,11 @@ class Collect:
         slice_ends = time.perf_counter() + _TIME_SLICE
         try:
             for item in items:
-                self.ended = self._until is not None and self._until.holds(item)
-                if self.ended or self._where is None or self._where.holds(item):
-                    kept.append(self._select.search(item) if self._select else item)
+                try:
+                    self.ended, wanted = self._judge(item, quick=True)
+                except NotQuick:
+                    self.ended, wanted = await in_slow_lane(self._judge, item)
+                kept += wanted
                 if self.ended:
                     break
                 if time.perf_counter() > slice_ends:
@@ -79,6 +86,21 @@ class Collect:
         except TooCostly as error:
             raise unusable_expression("An expression in `collect`", error) from None
         return kept
+
+    def _judge(self, item: Json, quick: bool = False) -> tuple[bool, list[Json]]:
+        """Say whether `until` holds for an item, and give it selected if it is wanted."""
+        ends = self._until is not None and self._until.holds(item, quick)
+        if ends or self._where is None or self._where.holds(item, quick):
+            return ends, [self._select.search(item, quick) if self._select else item]
+        return False, []
+
+
+async def in_slow_lane(evaluate: Callable[[Json], ResultT], value: Json) -> ResultT:
+    """Evaluate a caller's expression in a thread, one at a time: each more slows the event loop."""
+    if (lane := _slow_lane.get(None)) is None:
+        lane = trio.CapacityLimiter(1)
+        _slow_lane.set(lane)
+    return await trio.to_thread.run_sync(evaluate, value, limiter=lane, abandon_on_cancel=True)
 
 
 def callers_expression(name: str, text: str) -> Expression:

@@ -1,23 +1,23 @@
 """Checking a caller's arguments against a tool's schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cached_property
-from itertools import islice
-from typing import NoReturn
 
-import jsonschema_rs
+import trio
 
 from crank.errors import ToolError
-from crank.protocols.jsontext import Json, JsonObject
+from crank.protocols.jsontext import Json, JsonObject, encode
 from crank.protocols.schemas import has_wire_names, restore_names
 from crank.protocols.schemas.keywords import WIRE_NAME
+from crank.runtime.checker import Checker
+from crank.runtime.validating import MAX_REPORTED, Fault
 from crank.workspace.faults import closest, listed, quoted
 
 NO_ARGUMENTS: JsonObject = {"type": "object", "properties": {}, "additionalProperties": False}
 
-MAX_REPORTED = 5
-_MAX_REASON = 200
+# Filling in defaults and names is done in a thread for larger arguments.
+_INLINE_BYTES = 16 * 1024
 _OPENS_OBJECT = ("additionalProperties", "patternProperties", "unevaluatedProperties")
 
 
@@ -28,8 +28,8 @@ class Arguments:
         self.schema = schema
 
     @cached_property
-    def _validator(self) -> "jsonschema_rs.Validator":
-        return jsonschema_rs.validator_for(self.schema, retriever=_refuse)
+    def _checker(self) -> Checker:
+        return Checker(self.schema)
 
     @cached_property
     def declared(self) -> dict[str, Json]:
@@ -55,16 +55,15 @@ class Arguments:
     def _renames(self) -> bool:
         return has_wire_names(self.schema)
 
-    def accept(self, arguments: JsonObject) -> JsonObject:
+    async def accept(self, arguments: JsonObject) -> JsonObject:
         """Return valid arguments with their defaults, under their wire names."""
         if not self.is_open and not arguments.keys() <= self.declared.keys():
             raise self._unknown([name for name in arguments if name not in self.declared])
-        arguments = _with_defaults(self.declared, arguments)
-        if not self._validator.is_valid(arguments):
-            errors = islice(self._validator.iter_errors(arguments), MAX_REPORTED)
-            raise _invalid([(".".join(map(str, e.instance_path)), e.message) for e in errors])
-        accepted: JsonObject = restore_names(self.schema, arguments) if self._renames else arguments
-        return accepted
+        run = _run_here if len(encode(arguments)) <= _INLINE_BYTES else trio.to_thread.run_sync
+        arguments = await run(_with_defaults, self.declared, arguments)
+        if faults := await self._checker.faults(arguments):
+            raise _invalid(faults)
+        return await run(restore_names, self.schema, arguments) if self._renames else arguments
 
     def _unknown(self, names: list[str]) -> ToolError:
         faults = []
@@ -77,8 +76,12 @@ class Arguments:
         return _invalid(faults)
 
 
-def _invalid(faults: list[tuple[str, str]]) -> ToolError:
-    errors = [{"path": path, "message": _shortened(reason)} for path, reason in faults]
+async def _run_here(work: Callable[[Json, Json], JsonObject], *args: Json) -> JsonObject:
+    return work(*args)
+
+
+def _invalid(faults: list[Fault]) -> ToolError:
+    errors = [{"path": path, "message": reason} for path, reason in faults]
     reasons = "; ".join(
         f"`{error['path']}`: {error['message']}" if error["path"] else error["message"]
         for error in errors
@@ -88,16 +91,6 @@ def _invalid(faults: list[tuple[str, str]]) -> ToolError:
         f"Invalid arguments: {reasons}. Correct them and call again.",
         details={"errors": errors},
     )
-
-
-def _shortened(reason: str) -> str:
-    """Keep both ends: a reason starts with the value, which may be long, and ends with the rule."""
-    half = _MAX_REASON // 2
-    return reason if len(reason) <= _MAX_REASON else f"{reason[:half]}…{reason[-half:]}"
-
-
-def _refuse(uri: str) -> NoReturn:
-    raise LookupError("only references within the schema are followed")
 
 
 def _same_place(schema: Json, root: JsonObject, seen: set[int]) -> Iterator[JsonObject]:

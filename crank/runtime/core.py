@@ -9,6 +9,7 @@ import trio
 from crank.embedding.family import Family
 from crank.embedding.jobs import Job
 from crank.embedding.sessions import Session, open_session
+from crank.observability.metrics import Metrics
 from crank.protocols.jsontext import JsonObject
 from crank.runtime.actions import Action
 from crank.runtime.desk import Services
@@ -28,6 +29,7 @@ class Runtime:
         self.store = services.store
         self.runner = Runner(services)
         self.tasks = Tasks(services, self.runner)
+        self.metrics = Metrics(services, self.runner)
         self._configuration = services.configuration
 
     @property
@@ -98,6 +100,7 @@ class Runtime:
         return Job(self._family(operation, ExecutionMode.ASYNC_JOB, caller, toolset), job_id)
 
     def _family(self, name: str, mode: ExecutionMode, caller: str, toolset: str | None) -> Family:
+        self.runner.require_open()
         family = Family(self.runner, name, caller, toolset)
         family.require(mode, self._configuration.catalog.table(toolset))
         return family
@@ -111,12 +114,10 @@ class Runtime:
         """Lend the MCP endpoint, as an ASGI app for a server on trio, for the length of a block.
 
         `prefix` is the mount's path, if the host leaves it in requests. `identify` names each
-        request's caller from its headers and toolset; without it, all are the local caller.
+        request's caller from its headers and toolset, once the workspace's `access` has let it in.
         """
         from crank.mcp import open_mcp_app
 
-        if identify is None:
-            return open_mcp_app(self, prefix=prefix)
         return open_mcp_app(self, prefix=prefix, identify=identify)
 
     async def run(self, request: ToolRequest, sink: EventSink = NO_EVENTS) -> Outcome:
@@ -126,9 +127,9 @@ class Runtime:
         """
         return await self.runner.run(request, sink)
 
-    def preview(self, request: ToolRequest) -> JsonObject:
+    async def preview(self, request: ToolRequest) -> JsonObject:
         """Show what a call would send upstream, with credentials masked."""
-        return self.runner.preview(request)
+        return await self.runner.preview(request)
 
     async def reload(self) -> None:
         """Read the workspace again now. If it has errors, the last good one goes on serving."""

@@ -11,10 +11,10 @@ from attrs import field, frozen
 
 from crank.errors import ToolError
 from crank.output.budget import fit_result, next_offset
-from crank.output.shaping import callers_expression, unusable_expression
+from crank.output.shaping import callers_expression, in_slow_lane, unusable_expression
 from crank.protocols.contract import Call, Media, Reply
 from crank.protocols.errors import TooLarge
-from crank.protocols.expressions import TooCostly
+from crank.protocols.expressions import NotQuick, TooCostly
 from crank.protocols.jsontext import Json, JsonObject, decode_trusted, encode
 from crank.protocols.settings import MIB
 from crank.runtime.binding import BoundOperation
@@ -174,10 +174,12 @@ class Results:
                 "result_not_found",
                 "There is no such result of yours: it may have expired. Make the call again.",
             )
+        whole = (await sized(len(kept.result), Result.unpack, kept.result)).value
         try:
-            value = await sized(
-                len(kept.result), lambda: expression.search(Result.unpack(kept.result).value)
-            )
+            try:
+                value = expression.search(whole, quick=True)
+            except NotQuick:
+                value = await in_slow_lane(expression.search, whole)
         except TooCostly as error:
             raise unusable_expression("`select`", error) from None
         expires_at = min(kept.expires_at, now + _SELECTION_LIFETIME)

@@ -1,23 +1,26 @@
 """The one runner: every front door's call is checked, run and recorded here."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import trio
 
 from crank.errors import ToolError, UnknownTool
+from crank.observability.logs import log_call
+from crank.observability.tracing import with_valid_context
 from crank.protocols.contract import Call
 from crank.protocols.errors import ConfigError, UpstreamError
 from crank.protocols.jsontext import Json, JsonObject, decode, encode
 from crank.runtime.actions import DEFAULT_POLL_WAIT_MS, MAX_WAIT_MS, STARTS_WORK, Action
 from crank.runtime.binding import BoundOperation
+from crank.runtime.catalog import Catalog
 from crank.runtime.desk import Claim, Fresh, Services
 from crank.runtime.discovery import list_handles, search_tools
 from crank.runtime.exchanges import call_once
 from crank.runtime.failures import as_tool_error
 from crank.runtime.jobs import JobDesk, brief
-from crank.runtime.overview import fit_overview, overview_of
+from crank.runtime.overview import fit_overview, overview_for
 from crank.runtime.requests import EventSink, Outcome, ToolRequest
 from crank.runtime.results import Results, shape
 from crank.runtime.sessions import SessionDesk
@@ -25,6 +28,9 @@ from crank.runtime.tools import Tool, ToolTable
 from crank.runtime.window import execute_window_operation
 from crank.store.usage import UsageRecord
 from crank.workspace.model import ExecutionMode
+
+if TYPE_CHECKING:
+    from crank.observability.spans import Spans
 
 
 class Runner:
@@ -35,11 +41,19 @@ class Runner:
         self.sessions = SessionDesk(services)
         self.jobs = JobDesk(services)
         self.results = Results(services)
-        self.observers: list[Callable[[UsageRecord], None]] = [services.store.usage.add]
+        self.observers: list[Callable[[UsageRecord], None]] = [services.store.usage.add, log_call]
+        self.spans: Spans | None = None
+        self.is_closed = False
 
-    def find(self, request: ToolRequest) -> tuple[ToolTable, Tool]:
+    def require_open(self) -> None:
+        """Refuse a host that still holds the runtime after its block has ended."""
+        if self.is_closed:
+            message = "The runtime has closed. Call it within its `open_runtime` block."
+            raise ToolError("interrupted", message)
+
+    def find(self, request: ToolRequest, catalog: Catalog | None = None) -> tuple[ToolTable, Tool]:
         """Return the tool that a request names, and its table. Raises `UnknownTool`."""
-        table = self._services.configuration.catalog.table(request.toolset)
+        table = (catalog or self._services.configuration.catalog).table(request.toolset)
         tool = table.by_name.get(request.tool) or self._retired(request)
         if tool is None:
             raise table.unknown(request.tool)
@@ -51,14 +65,26 @@ class Runner:
                 return tool
         return None
 
-    async def run(self, request: ToolRequest, sink: EventSink, *, as_task: bool = False) -> Outcome:
+    async def run(
+        self,
+        request: ToolRequest,
+        sink: EventSink,
+        *,
+        as_task: bool = False,
+        catalog: Catalog | None = None,
+    ) -> Outcome:
         """Run a call. Cancelling it abandons the request, never a session or a job.
 
-        With `as_task`, a tool that would wait for its job only starts it.
+        With `as_task`, a tool that would wait for its job only starts it. With `catalog`, the tool
+        is that draft's, not one that is being served.
         """
-        table, tool = self.find(request)
+        self.require_open()
+        table, tool = self.find(request, catalog)
         if tool.action is Action.INVOKE:
-            return await self.run(_inner_request(table, tool, request), sink)
+            return await self.run(await _inner_request(table, tool, request), sink)
+        span, request = None, with_valid_context(request)
+        if spans := self.spans:
+            span, request = spans.begin(request)
         started = trio.current_time()
         verdict, payload = "abandoned", {}
         try:
@@ -83,16 +109,18 @@ class Runner:
             )
             for observer in self.observers:
                 observer(record)
+            if spans and span:
+                spans.end(span, record)
         return outcome
 
-    def preview(self, request: ToolRequest) -> JsonObject:
+    async def preview(self, request: ToolRequest) -> JsonObject:
         """Show what a call would send, with credentials masked."""
         _, tool = self.find(request)
         if tool.bound is None or tool.action not in STARTS_WORK:
             raise UnknownTool(
                 f"`{tool.name}` starts no request to an upstream, so there is none to show."
             )
-        call, _ = _call_for(tool, tool.bound, request)
+        call, _ = await _call_for(tool, tool.bound, request)
         try:
             shown: JsonObject = tool.bound.link.secrets.scrub(tool.bound.link.adapter.preview(call))
         except (UpstreamError, ConfigError) as error:
@@ -105,14 +133,27 @@ class Runner:
         bound = tool.bound
         if bound is None:
             return await self._own_tool(
-                table, action, tool.own_arguments.accept(request.arguments), request
+                table, action, await tool.own_arguments.accept(request.arguments), request
             )
         if action not in STARTS_WORK:
             return await self._follow_up(
-                bound, action, tool.own_arguments.accept(request.arguments), request
+                bound, action, await tool.own_arguments.accept(request.arguments), request
             )
-        call, own = _call_for(tool, bound, request)
-        bound.link.hold()
+        bound.link.hold()  # first, since a reload may come while the arguments are checked
+        try:
+            return await self._begin(tool, bound, action, request, sink)
+        finally:
+            bound.link.release()
+
+    async def _begin(
+        self,
+        tool: Tool,
+        bound: BoundOperation,
+        action: Action,
+        request: ToolRequest,
+        sink: EventSink,
+    ) -> Outcome | JsonObject:
+        call, own = await _call_for(tool, bound, request)
         try:
             if action is Action.CALL:
                 timeout = bound.execution.effective_timeout
@@ -133,8 +174,6 @@ class Runner:
             )
         except (UpstreamError, ConfigError) as error:
             raise bound.error(error, call) from None
-        finally:
-            bound.link.release()
 
     async def _follow_up(
         self, bound: BoundOperation, action: Action, given: JsonObject, request: ToolRequest
@@ -159,9 +198,9 @@ class Runner:
             case Action.STOP:
                 payload = await self.sessions.ask(claim, "stop")
             case Action.STATUS:
-                payload = await self.jobs.status(claim, wait)
+                payload = await self.jobs.status(claim, wait, bound.max_bytes)
             case Action.RESULT:
-                return await self.jobs.result(claim, wait)
+                return await self.jobs.result(claim, wait, bound.max_bytes)
             case _:
                 job, _ = await self.jobs.cancel(claim)
                 payload = brief(job) | {"upstream_cancelled": job.upstream_cancelled}
@@ -178,7 +217,7 @@ class Runner:
             case Action.LIST:
                 return await list_handles(self._services, table, request.caller)
             case Action.STATE:
-                return fit_overview(await overview_of(self._services))
+                return fit_overview(await overview_for(self._services, request.toolset))
             case Action.SEARCH:
                 return search_tools(table, given.get("query", ""), offset)
             case _:
@@ -196,15 +235,15 @@ def plain_json(arguments: object) -> JsonObject:
     return plain
 
 
-def _call_for(
+async def _call_for(
     tool: Tool, bound: BoundOperation, request: ToolRequest
 ) -> tuple[Call[Any], JsonObject]:
     """Check the arguments, and part the operation's from Crank's."""
     theirs, own = request.arguments, {}
     if names := tool.own_arguments.declared.keys() & theirs.keys():
-        own = tool.own_arguments.accept({name: theirs[name] for name in names})
+        own = await tool.own_arguments.accept({name: theirs[name] for name in names})
         theirs = {name: value for name, value in theirs.items() if name not in names}
-    return bound.call(bound.arguments.accept(theirs), request.caller, request.headers), own
+    return bound.call(await bound.arguments.accept(theirs), request.caller, request.headers), own
 
 
 def _named(table: ToolTable, name: str) -> Tool:
@@ -215,8 +254,8 @@ def _named(table: ToolTable, name: str) -> Tool:
     return tool
 
 
-def _inner_request(table: ToolTable, tool: Tool, request: ToolRequest) -> ToolRequest:
-    given = tool.own_arguments.accept(request.arguments)
+async def _inner_request(table: ToolTable, tool: Tool, request: ToolRequest) -> ToolRequest:
+    given = await tool.own_arguments.accept(request.arguments)
     inner = _named(table, given["name"])
     return ToolRequest(
         inner.name, given.get("arguments", {}), request.caller, request.toolset, request.headers

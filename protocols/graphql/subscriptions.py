@@ -10,7 +10,15 @@ from crank.protocols.graphql.results import item_of, refusal
 from crank.protocols.http.client import HttpClient, HttpRequest
 from crank.protocols.http.response import HttpResponse
 from crank.protocols.http.sse import SseParser
-from crank.protocols.jsontext import Json, JsonObject, NotJson, TooDeep, decode, encode, to_text
+from crank.protocols.jsontext import (
+    Json,
+    JsonObject,
+    NotJson,
+    TooDeep,
+    decode_upstream,
+    encode,
+    to_text,
+)
 from crank.protocols.ws.address import Address
 from crank.protocols.ws.client import WebSocketClient
 from crank.protocols.ws.sockets import Socket
@@ -143,7 +151,7 @@ class _Answered(_Subscription):
 
 def _parse(text: bytes) -> Json:
     try:
-        return decode(text)
+        return decode_upstream(text)
     except (NotJson, TooDeep):
         return None
 

@@ -1,6 +1,5 @@
 """Numbering commands, matching replies to them, and cutting a pipe's bytes into frames."""
 
-import re
 from typing import Any, Generic, TypeVar
 
 from attrs import frozen
@@ -8,14 +7,9 @@ from attrs import frozen
 from crank.protocols.browser.codec.commands import Command, Refused
 from crank.protocols.browser.codec.events import Event, read_event
 from crank.protocols.errors import UpstreamError, UpstreamMalformed
-from crank.protocols.jsontext import Json, JsonObject, decode, to_text
+from crank.protocols.jsontext import Json, JsonObject, decode_upstream, to_text
 
 TagT = TypeVar("TagT")
-
-# A page's strings may hold half of a surrogate pair, which no UTF-8 text can.
-_SURROGATES = re.compile(
-    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.I
-)
 
 
 @frozen
@@ -94,10 +88,7 @@ class Codec(Generic[TagT]):
 
 def parse_json(text: str) -> Json:
     """Parse JSON from a browser, with U+FFFD for a lone surrogate. Raises `ValueError`."""
-    data = text.encode()
-    if b"\\ud" in data or b"\\uD" in data:
-        data = _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
-    return decode(data)
+    return decode_upstream(text.encode())
 
 
 def malformed(what: str) -> UpstreamMalformed:

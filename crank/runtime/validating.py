@@ -1,0 +1,82 @@
+"""Finding a value's faults against a JSON Schema. Run as a script, it does so under hard limits.
+
+The validator holds the interpreter's lock and cannot be interrupted, so only a process of its own
+bounds it. This module imports nothing of Crank, to start quickly.
+"""
+
+import sys
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NoReturn, TypeAlias
+
+import jsonschema_rs
+import msgspec
+
+MAX_REPORTED = 5
+CPU_SECONDS = 2
+MEMORY_BYTES = 1024**3
+# The validator gathers every fault before it gives any, so a larger value gets just its first.
+LISTED_BYTES = 4096
+_MAX_TEXT = 200
+
+Fault: TypeAlias = tuple[str, str]  # where, and why
+
+
+def build_validator(schema: Any, patterns: Any = None) -> "jsonschema_rs.Validator":
+    """Compile a schema. `patterns` are the options of its regular expressions."""
+    return jsonschema_rs.validator_for(schema, retriever=_refuse, pattern_options=patterns)
+
+
+def list_faults(validator: "jsonschema_rs.Validator", value: Any) -> list[Fault]:
+    """Return the first few faults."""
+    return [_fault(error) for error in islice(validator.iter_errors(value), MAX_REPORTED)]
+
+
+def _fault(error: jsonschema_rs.ValidationError) -> Fault:
+    return _shortened(".".join(map(str, error.instance_path))), _shortened(error.message)
+
+
+def _shortened(text: str) -> str:
+    """Keep both ends: a reason starts with the value, which may be long, and ends with the rule."""
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}…{text[-half:]}"
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise LookupError("only references within the schema are followed")
+
+
+def _limit_resources() -> None:
+    with suppress(ImportError, ValueError, OSError):  # where there are none, the parent's wait ends
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+
+
+def _main() -> None:
+    """Read a schema and a value, a line each. Write lists of faults, each better than the last."""
+
+    def say(faults: list[Fault] | None) -> None:
+        sys.stdout.buffer.write(msgspec.json.encode(faults) + b"\n")
+        sys.stdout.buffer.flush()
+
+    _limit_resources()
+    schema, text = sys.stdin.buffer.readlines()
+    validator, value = build_validator(msgspec.json.decode(schema)), msgspec.json.decode(text)
+    say(None)  # it has started, and has no verdict yet
+    if validator.is_valid(value):
+        say([])
+        return
+    say([("", "they do not match the tool's schema, and are too large or deep to say where")])
+    try:
+        validator.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        say([_fault(error)])
+    if len(text) <= LISTED_BYTES:
+        say(list_faults(validator, value))
+
+
+if __name__ == "__main__":
+    _main()
