@@ -1,0 +1,39 @@
+// JSON without the loss of digits: an integer past 2^53 is kept as the text that it came as.
+
+const TOKEN = /"(?:[^"\\]+|\\.)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
+const ENDS = { "{": "}", "[": "]" };
+
+export function parseJson(text) {
+  return JSON.parse(text, (_, value, context) => {
+    const isLong = Number.isInteger(value) && !Number.isSafeInteger(value);
+    return isLong && context && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+  });
+}
+
+export const isObject = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+
+export const asText = (value) =>
+  typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+
+/** Yield `[kind, text]` for JSON text, indented if `step` is given. No token is changed. */
+export function* layOut(text, step) {
+  const tokens = text.match(TOKEN) ?? [];
+  let depth = 0;
+  const gap = (flat) => ["", step ? `\n${step.repeat(depth)}` : flat];
+  for (const [index, token] of tokens.entries()) {
+    const [before, after] = [tokens[index - 1], tokens[index + 1]];
+    if (token === "{" || token === "[") {
+      depth += 1;
+      yield ["", token];
+      if (after !== ENDS[token]) yield gap("");
+    } else if (token === "}" || token === "]") {
+      depth -= 1;
+      if (before !== "{" && before !== "[") yield gap("");
+      yield ["", token];
+    } else if (token === ",") yield* [["", ","], gap(" ")];
+    else if (token === ":") yield ["", ": "];
+    else if (token[0] === '"') yield [after === ":" ? "key" : "string", token];
+    else yield ["literal", token];
+  }
+}

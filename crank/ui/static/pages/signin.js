@@ -1,0 +1,35 @@
+import { form, notice, submit } from "../components/basics.js";
+import { withCode } from "../components/problems.js";
+import { field } from "../forms/field.js";
+import { get, setToken } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { t } from "../lib/i18n.js";
+import { brand } from "../shell.js";
+
+export function signInPage(onSignedIn) {
+  document.title = "Crank";
+  const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const outcome = h("div");
+  const signIn = async () => {
+    // A whole link may be pasted.
+    setToken(token.value.replace(/^.*#token=/, "").replace(/[^ -~]/g, "?"));
+    try {
+      await get("/capabilities");
+      await onSignedIn();
+    } catch (error) {
+      fill(
+        outcome,
+        notice("bad", error.code === "unauthorized" ? t("signin.wrong") : error.message),
+      );
+    }
+  };
+  const content = form(
+    signIn,
+    h("h1", t("signin.title")),
+    h("p.muted", withCode(t("signin.help"))),
+    field(t("signin.token"), token),
+    outcome,
+    submit(t("signin.submit")),
+  );
+  return h("main.signin.stack", brand(), h("div.card", h("div.card-body", content)));
+}

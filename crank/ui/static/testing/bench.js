@@ -1,0 +1,60 @@
+// Runs an operation's tools as an agent would, from a form made of their input schema.
+
+import { empty, form, submit } from "../components/basics.js";
+import { objectFields } from "../forms/schema.js";
+import { anyControl } from "../forms/scalars.js";
+import { field } from "../forms/field.js";
+import { segmented } from "../components/choices.js";
+import { post } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { t } from "../lib/i18n.js";
+import { followJob } from "./job.js";
+import { runView } from "./result.js";
+import { followSession } from "./session.js";
+
+/** `family` has an operation's `tools` and `actions`. With a `draft`, they need not be saved. */
+export function testBench(family, signal, draft) {
+  const { tools, actions } = family;
+  const schemaOf = (action) => tools.find((tool) => tool.name === actions[action])?.inputSchema;
+  const first = ["call", "window", "start"].find((action) => action in actions);
+  if (!first) return empty("warning", t("test.unavailable"), t("test.unavailable_help"));
+  const outcome = h("div.stack.outcome");
+  const given = argumentsForm(schemaOf(first));
+  const call = (action, values, during) =>
+    post("/test-runs", { tool: actions[action], arguments: values, draft }, during);
+  let previous;
+
+  async function run() {
+    previous?.abort();
+    previous = new AbortController();
+    const during = AbortSignal.any([signal, previous.signal]);
+    fill(outcome, h("p.muted", { role: "status" }, t("test.waiting")));
+    const answer = await call(first, given.values(), during).finally(() => fill(outcome));
+    const follow = "poll" in actions ? followSession : followJob;
+    const isHandle = first === "start" && !answer.is_error;
+    fill(outcome, isHandle ? follow(answer, call, during, schemaOf) : runView(answer));
+  }
+
+  const label = first === "start" ? t("test.start") : t("test.run");
+  const actionsRow = h("div.row", submit(label, "play"), h("span.help", t("test.is_real")));
+  return h("div.stack", form(run, given.element, actionsRow), outcome);
+}
+
+function argumentsForm(schema) {
+  let values = {};
+  const body = h("div");
+  const fields = () => objectFields(schema, values, () => {}, { path: [], root: schema });
+  const json = () => {
+    const control = anyControl({}, values, (value) => (values = value ?? {}), { rows: 4 });
+    return field(t("test.arguments"), control);
+  };
+  const views = [
+    { value: fields, label: t("test.as_form") },
+    { value: json, label: "JSON" },
+  ];
+  const hasFields = Object.keys(schema.properties ?? {}).length > 0;
+  const picker = segmented(t("form.view"), views, fields, (view) => fill(body, view()));
+  if (hasFields) fill(body, fields());
+  else fill(body, schema.additionalProperties ? json() : h("p.muted", t("test.no_arguments")));
+  return { element: [hasFields && h("div", picker), body], values: () => values };
+}
