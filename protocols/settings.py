@@ -72,7 +72,8 @@ def templates_in(
         for index, child in enumerate(value):
             yield from templates_in(child, (*path, index), facts)
     else:
-        for name, own in _template_fields(value.__class__):
+        kind: type = type(value)
+        for name, own in _template_fields(kind):
             if (child := getattr(value, name)) is not None:
                 yield from templates_in(child, (*path, own.key or name), own)
 

@@ -1,8 +1,13 @@
 """The `crank` command. Each subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 from importlib import import_module
+from typing import Any
 
 import click
+
+_YOUNG_OBJECTS = 50_000
 
 # Name: (the module here whose `command` it is, its line in `crank --help`).
 COMMANDS = {
@@ -14,12 +19,24 @@ COMMANDS = {
     "stdio": ("stdio", "Serve MCP over standard input and output."),
     "tools": ("tools", "List the tools that an agent sees."),
     "call": ("call", "Call a tool and print its payload."),
+    "keys": ("keys", "Create, list, rotate and revoke API keys."),
+    "run": ("run", "Have the workspace's model carry out an instruction."),
+    "console": ("console", "Give a running gateway tasks, at a prompt."),
     "state": ("state", "Print the gateway's overview as JSON."),
     "snapshot": ("snapshot", "Compare what agents see with approved files."),
+    "store": ("store", "Copy the store to another database."),
 }
 
 
 class _LazyGroup(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the process's own program."""
+        # Imports and loading make many objects and little garbage. Collections while they run, and
+        # the last one at exit, would take a fifth of a short command's time.
+        gc.set_threshold(_YOUNG_OBJECTS)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -7,8 +7,10 @@ import click
 
 from crank.cli.common import Refusal, print_json, run, workspace_options
 from crank.protocols.jsontext import JsonObject
-from crank.runtime.opening import open_runtime
+from crank.runtime.catalog import Catalog
+from crank.runtime.checking import read_catalog
 from crank.workspace.faults import suggest
+from crank.workspace.problems import WorkspaceError
 
 _SUMMARY_WIDTH = 100
 
@@ -19,22 +21,24 @@ _SUMMARY_WIDTH = 100
 @workspace_options
 def command(as_json: bool, toolset: str | None, workspace: Path, store: str | None) -> None:
     """List the tools that an agent sees."""
-    run(_list_tools, workspace, toolset, as_json)
-
-
-async def _list_tools(workspace: Path, toolset: str | None, as_json: bool) -> None:
-    # Listing needs no state, and so leaves none behind.
-    async with open_runtime(workspace, store="memory", long_lived=False) as runtime:
-        if toolset is not None and not runtime.has_toolset(toolset):
-            fix = suggest(toolset, runtime.workspace.toolsets) or "the workspace has none"
-            raise Refusal(f"There is no toolset `{toolset}`; {fix}")
-        tools = runtime.tools(toolset)
+    catalog = run(_sound_catalog, workspace)
+    if toolset not in catalog.tables:
+        fix = suggest(str(toolset), catalog.workspace.toolsets) or "the workspace has none"
+        raise Refusal(f"There is no toolset `{toolset}`; {fix}")
+    tools = catalog.table(toolset).listings
     if as_json:
         print_json({"tools": tools})
     elif not tools:
         click.echo("There are no tools. Add an operation, or run `crank import`.", err=True)
     else:
         click.echo("\n".join(map(_describe, tools)))
+
+
+async def _sound_catalog(workspace: Path) -> Catalog:
+    catalog = await read_catalog(workspace)
+    if catalog.has_errors:
+        raise WorkspaceError(catalog.problems)
+    return catalog
 
 
 def _describe(tool: JsonObject) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from crank.errors import ToolError
 from crank.output.budget import fit_error
@@ -20,6 +20,8 @@ from crank.workspace.model import ExecutionMode, Operation
 from crank.workspace.problems import Problem
 
 TRACE_HEADERS = ("traceparent", "tracestate")
+
+Use: TypeAlias = tuple[KeyPath, Placeholder, bool]
 
 _ANYTHING = {"additionalProperties": True}
 _UNARY = TransportBehavior.REQUEST_RESPONSE
@@ -143,6 +145,11 @@ def _describe(
         return None
 
 
+def modes_for(description: Description) -> list[ExecutionMode]:
+    """Return the modes in which one operation can run."""
+    return [mode for mode in ExecutionMode if _usable(mode, description)]
+
+
 def _usable(mode: ExecutionMode, description: Description) -> list[TransportBehavior]:
     if mode == ExecutionMode.ASYNC_JOB and not description.background:
         return []
@@ -155,7 +162,7 @@ def _transport(
     execution = operation.execution
     usable = _usable(execution.mode, description)
     if not usable:
-        modes = listed(mode for mode in ExecutionMode if _usable(mode, description))
+        modes = listed(modes_for(description))
         message = f"this {link.spec.title} operation cannot run in the mode `{execution.mode}`"
         problems.append(Problem(("execution", "mode"), message, f"use one of {modes}"))
         return None
@@ -176,7 +183,7 @@ def _transport(
     return TransportBehavior(execution.transport)
 
 
-def used_placeholders(settings: object) -> Iterator[tuple[KeyPath, Placeholder, bool]]:
+def used_placeholders(settings: object) -> Iterator[Use]:
     """Yield each placeholder in settings, with its path and whether it is expanded on sends."""
     for path, template, facts in templates_in(settings):
         if "${" in template:

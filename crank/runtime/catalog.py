@@ -1,15 +1,18 @@
 """One configuration made ready to serve: its upstreams, bound operations and tool tables."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import trio
 
+from crank.access.settings import resolve_access
 from crank.errors import UnknownTool
 from crank.protocols.errors import ConfigError, KeyPath
 from crank.protocols.secrets import Secrets
 from crank.protocols.templates import Scope
 from crank.protocols.upstream import Upstream
-from crank.runtime.binding import BoundOperation, bind, used_placeholders
+from crank.runtime.binding import BoundOperation, Use, bind, used_placeholders
 from crank.runtime.links import Link
 from crank.runtime.tools import Tool, ToolTable, family_of
 from crank.workspace.faults import quoted, under
@@ -18,20 +21,31 @@ from crank.workspace.problems import Problem
 
 # Some clients take no more tools than this.
 CLIENT_TOOL_LIMIT = 128
+TIME_SLICE = 0.005
+
+T = TypeVar("T")
 
 
 class Catalog:
     """Holds its links until `release`. With an error among its `problems`, it must not serve."""
 
-    def __init__(self, loaded: Loaded, links: Mapping[str, Link], secrets: Secrets) -> None:
+    def __init__(
+        self,
+        loaded: Loaded,
+        links: Mapping[str, Link],
+        secrets: Secrets,
+        used: Iterable[Use],
+        bindings: Iterable[tuple[BoundOperation | None, list[Problem]]],
+    ) -> None:
         self.loaded = loaded
         self.workspace = workspace = loaded.workspace
         self.links = links
         self.operations: dict[str, BoundOperation] = {}
-        self._found = list(_unset_values(loaded, secrets))
+        self._found = list(_unset_values(used, secrets))
         self._found += self._upstream_faults()
-        for name, operation in workspace.operations.items():
-            bound, problems = bind(name, operation, links[operation.upstream])
+        self.access, problems = resolve_access(workspace, secrets)
+        self._found += problems
+        for name, (bound, problems) in zip(workspace.operations, bindings, strict=True):
             self._found += under(("operations", name), problems)
             if bound:
                 self.operations[name] = bound
@@ -115,15 +129,31 @@ async def build_catalog(
         async with trio.open_nursery() as nursery:
             for link in links.values():
                 nursery.start_soon(link.prepare)
-        return Catalog(loaded, links, secrets)
+        used = await _in_slices(used_placeholders(loaded.workspace))
+        bindings = await _in_slices(
+            bind(name, operation, links[operation.upstream])
+            for name, operation in loaded.workspace.operations.items()
+        )
+        return Catalog(loaded, links, secrets, used, bindings)
     except BaseException:
         for link in links.values():
             link.release()
         raise
 
 
-def _unset_values(loaded: Loaded, secrets: Secrets) -> Iterator[Problem]:
-    for path, placeholder, _ in used_placeholders(loaded.workspace):
+async def _in_slices(values: Iterable[T]) -> list[T]:
+    """Work values out a few at a time, so that calls go on while a large workspace reloads."""
+    done, slice_ends = [], time.perf_counter() + TIME_SLICE
+    for value in values:
+        done.append(value)
+        if time.perf_counter() >= slice_ends:
+            await trio.lowlevel.checkpoint()
+            slice_ends = time.perf_counter() + TIME_SLICE
+    return done
+
+
+def _unset_values(used: Iterable[Use], secrets: Secrets) -> Iterator[Problem]:
+    for path, placeholder, _ in used:
         if placeholder.is_operators:
             try:
                 Scope(secrets).look_up(placeholder)

@@ -1,11 +1,13 @@
 """The configuration that is serving, and replacing it when the workspace's files change."""
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
+from crank.access.settings import MUST_STAY_CLOSED
 from crank.actors.supervisor import Supervisor
 from crank.protocols.contract import ProtocolSpec
 from crank.protocols.jsontext import Json
@@ -47,6 +49,8 @@ class Configuration:
         self._supervisor = supervisor
         self.revision = 0
         self.rejected: tuple[Problem, ...] = ()  # why the files as they are now are not serving
+        self.requires_credentials = False  # set by a gateway that listens beyond loopback
+        self.observers: list[Callable[[], None]] = []  # told of each reload's outcome
         self._links: Mapping[str, Link] = {}
         self._seen: tuple[Hashable, Hashable] | None = None
         self._reloading = trio.Lock()
@@ -63,7 +67,10 @@ class Configuration:
 
     async def build(self, loaded: Loaded) -> Catalog:
         """Make a catalog, sharing the serving one's upstreams where they are unchanged."""
-        return await build_catalog(loaded, self._link_for, Secrets(self.root, self.environ))
+        catalog = await build_catalog(loaded, self._link_for, Secrets(self.root, self.environ))
+        if self.requires_credentials and catalog.access.mode == "open":
+            catalog.problems += (loaded.locate(MUST_STAY_CLOSED),)
+        return catalog
 
     def serve(self, catalog: Catalog) -> None:
         """Put a sound catalog in place of the one before."""
@@ -96,6 +103,8 @@ class Configuration:
                 self.serve(catalog)
                 self._seen = self._seen and (self._seen[0], ())
                 logger.info("reloaded the workspace: %d operations", len(catalog.operations))
+            for observer in self.observers:
+                observer()
 
     async def watch_files(self) -> None:
         """Reload if the files have changed, once an editor has finished writing them."""
@@ -147,3 +156,16 @@ class Configuration:
         secrets = Secrets(self.root, self.environ)
         spec = self.protocols[upstream.protocol]
         return Link(name, upstream, spec, self.root, secrets, cache_dir, self._supervisor)
+
+
+def keep_state_private(folder: Path | None, *, create: bool) -> None:
+    """Keep a workspace's state to its user, and out of git."""
+    if folder is None:
+        return
+    state = folder / STATE_FOLDER
+    with suppress(OSError):  # opening the store says what is wrong, if it matters
+        if create:
+            state.mkdir(mode=0o700, exist_ok=True)
+        if state.is_dir() and not (state / ".gitignore").exists():
+            state.chmod(0o700)
+            (state / ".gitignore").write_text("*\n")

@@ -10,25 +10,35 @@ from pathlib import Path
 import trio
 
 from crank.actors.clock import Clock
-from crank.actors.supervisor import Supervisor
+from crank.observability.tracing import open_spans
 from crank.protocols.contract import ProtocolSpec
 from crank.protocols.registry import Protocols
-from crank.runtime.configuration import DESCRIBE_AGAIN, STATE_FOLDER, WATCH_INTERVAL, Configuration
+from crank.runtime.configuration import (
+    DESCRIBE_AGAIN,
+    STATE_FOLDER,
+    WATCH_INTERVAL,
+    Configuration,
+    keep_state_private,
+)
 from crank.runtime.core import Runtime
 from crank.runtime.desk import Services
 from crank.runtime.failures import as_tool_error
 from crank.runtime.node import Node, repeat
+from crank.runtime.nurseries import supervising, ungrouped
 from crank.store.database import StoreUnavailable
 from crank.store.opening import Store, open_store
 from crank.workspace.convert import dump
+from crank.workspace.files import main_files
+from crank.workspace.loading import load_workspace
 from crank.workspace.model import Workspace
-from crank.workspace.problems import Problem, WorkspaceError
+from crank.workspace.problems import WorkspaceError
 
 logger = logging.getLogger("crank.runtime")
 
 TAKE_OVER_INTERVAL = 1.0
 SWEEP_INTERVAL = 2.0
 USAGE_INTERVAL = 0.5
+DENIALS_INTERVAL = 5.0
 PRUNE_INTERVAL = 600.0
 CLOSE_TIMEOUT = 15.0
 
@@ -49,21 +59,19 @@ async def open_runtime(
     reloads nor takes over others' work. Raises `WorkspaceError`, or `ToolError` for the store.
     """
     source = workspace if isinstance(workspace, Workspace) else Path(os.path.abspath(workspace))  # noqa: ASYNC240
-    async with _ungrouped(), AsyncExitStack() as stack:
+    async with ungrouped() as hosts_errors, AsyncExitStack() as stack:
         # Adapters get a nursery outside the store's, and actors one inside it.
         configuration = Configuration(
-            source, Protocols(protocols), environ, await stack.enter_async_context(_supervising())
+            source, Protocols(protocols), environ, await stack.enter_async_context(supervising())
         )
         catalog = await configuration.load()
         configuration.serve(catalog)
         stack.callback(lambda: configuration.catalog.release())
-        _keep_state_private(configuration.folder, create=store is None and not catalog.has_errors)
+        keep_state_private(configuration.folder, create=store is None and not catalog.has_errors)
         if catalog.has_errors:
             raise WorkspaceError(catalog.problems)
         if store is None:
-            store = (
-                str(source / STATE_FOLDER / "store.db") if isinstance(source, Path) else "memory"
-            )
+            store = _own_store(source) if isinstance(source, Path) else "memory"
         if isinstance(store, str):
             try:
                 store = await stack.enter_async_context(
@@ -71,79 +79,50 @@ async def open_runtime(
                 )
             except StoreUnavailable as error:
                 raise as_tool_error(error) from None
-        supervisor = await stack.enter_async_context(_supervising())
+        supervisor = await stack.enter_async_context(supervising())
         node = Node(store, supervisor, long_lived=long_lived)
         runtime = Runtime(Services(store, Clock(), supervisor, node, configuration))
+        runtime.runner.spans = await stack.enter_async_context(open_spans(environ))
+        configuration.observers.append(partial(_audit_reload, runtime))
         try:
             await _start_chores(runtime, long_lived)
             yield runtime
+        except BaseException as error:
+            hosts_errors.append(error)
+            raise
         finally:
             with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
                 await _close(runtime, long_lived)
-
-
-async def check_workspace(
-    folder: Path, protocols: Iterable[ProtocolSpec] = (), environ: Mapping[str, str] = os.environ
-) -> list[Problem]:
-    """Return every fault in a workspace, located. No store is opened."""
-    async with _ungrouped(), _supervising() as supervisor:
-        folder = Path(os.path.abspath(folder))  # noqa: ASYNC240
-        catalog = await Configuration(folder, Protocols(protocols), environ, supervisor).load()
-        catalog.release()
-        _keep_state_private(folder, create=False)
-    return list(catalog.problems)
+            runtime.runner.is_closed = True
 
 
 @asynccontextmanager
-async def _supervising() -> AsyncIterator[Supervisor]:
-    """Lend a supervisor whose tasks outlast the host's cancellation until the block has ended."""
-    async with trio.open_nursery() as outer:
-        scope = trio.CancelScope(shield=True)
+async def open_workspace_store(
+    folder: Path, url: str | None
+) -> AsyncIterator[tuple[Store, Workspace]]:
+    """Open a workspace's store alone, with the settings that are sound.
 
-        async def keep(task_status: trio.TaskStatus[trio.Nursery]) -> None:
-            with scope:
-                async with trio.open_nursery() as inner:
-                    task_status.started(inner)
-                    await trio.sleep_forever()
-
-        try:
-            inner = await outer.start(keep)
-            assert inner is not None
-            yield Supervisor(inner)
-        finally:
-            scope.cancel()
+    Neither a fault in the files nor an upstream stands in the way, so that a key can always be
+    revoked. Raises `WorkspaceError` if there is no workspace, and `StoreUnavailable`.
+    """
+    loaded = await trio.to_thread.run_sync(load_workspace, folder, Protocols(()))
+    if not await trio.to_thread.run_sync(lambda: folder.is_dir() and main_files(folder)):
+        raise WorkspaceError(loaded.problems)
+    keep_state_private(folder, create=url is None)
+    max_bytes = loaded.workspace.limits.store_bytes
+    async with ungrouped(), open_store(url or _own_store(folder), max_bytes) as store:
+        yield store, loaded.workspace
 
 
-@asynccontextmanager
-async def _ungrouped() -> AsyncIterator[None]:
-    """Let a host's own exception leave as it was raised, not inside the nurseries' groups."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        if isinstance(error, BaseExceptionGroup | trio.Cancelled):
-            raise
-        raise error from error.__cause__  # noqa: ASYNC104
-
-
-def _keep_state_private(folder: Path | None, *, create: bool) -> None:
-    if folder is None:
-        return
-    state = folder / STATE_FOLDER
-    with suppress(OSError):  # opening the store says what is wrong, if it matters
-        if create:
-            state.mkdir(mode=0o700, exist_ok=True)
-        if state.is_dir() and not (state / ".gitignore").exists():
-            state.chmod(0o700)
-            (state / ".gitignore").write_text("*\n")
+def _own_store(folder: Path) -> str:
+    return str(folder / STATE_FOLDER / "store.db")
 
 
 async def _start_chores(runtime: Runtime, long_lived: bool) -> None:
     services = runtime.services
     chores: list[tuple[Callable[[], Awaitable[None]], float]] = [
         (services.store.usage.flush, USAGE_INTERVAL),
+        (services.store.audit.flush, DENIALS_INTERVAL),
         (partial(_sweep, runtime), SWEEP_INTERVAL),
     ]
     if long_lived:
@@ -187,8 +166,19 @@ async def _sweep(runtime: Runtime) -> None:
     await runtime.store.sweep(runtime.now())
 
 
+def _audit_reload(runtime: Runtime) -> None:
+    rejected = runtime.services.configuration.rejected
+    action = "workspace.rejected" if rejected else "workspace.reloaded"
+    details = {
+        "access": runtime.workspace.access.mode,
+        "operations": len(runtime.workspace.operations),
+    }
+    runtime.store.audit.note(action, "files", runtime.services.node.id, details)
+
+
 async def _prune(runtime: Runtime) -> None:
     await runtime.store.usage.prune(runtime.now() - runtime.workspace.limits.usage_retention)
+    await runtime.store.audit.prune(runtime.now() - runtime.workspace.limits.audit_retention)
     await runtime.store.nodes.sweep()
 
 
@@ -197,6 +187,7 @@ async def _close(runtime: Runtime, long_lived: bool) -> None:
     try:
         await runtime.services.node.leave()
         await runtime.store.usage.flush()
+        await runtime.store.audit.flush()
         # Where no gateway ever runs for long, this is the only time that the store is tidied.
         await _prune(runtime)
         if not long_lived:

@@ -209,6 +209,14 @@ def test_a_rest_call_imports_no_other_protocols_libraries(shop):
     assert not imported & {"zeep", "grpclib", "graphql", "quart", "hypercorn", "rich"}
 
 
+@pytest.mark.parametrize("name", ["check", "tools"])
+def test_looking_at_a_workspace_imports_no_database_library(shop, name):
+    command = [sys.executable, "-X", "importtime", "-m", "crank", name]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "crank.runtime.catalog" in done.stderr
+    assert "sqlalchemy" not in done.stderr
+
+
 def test_a_session_is_followed_until_it_is_drained(shop):
     result = crank("call", "feed_start", "--toolset", "support")
     start, *polls = lines(result.stdout)

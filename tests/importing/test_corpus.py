@@ -8,7 +8,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from crank.protocols.schemas import portability_faults
-from crank.runtime.opening import check_workspace, open_runtime
+from crank.runtime.checking import check_workspace
+from crank.runtime.opening import open_runtime
 from crank.server.gateway import open_gateway
 from tests.imports import run_import
 

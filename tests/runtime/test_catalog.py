@@ -5,7 +5,8 @@ import pytest
 import trio
 
 import crank
-from crank.runtime.opening import check_workspace
+from crank.runtime import catalog
+from crank.runtime.checking import check_workspace
 from crank.runtime.overview import build_overview
 from tests.runtimes import error_of, eventually, operation, rest_runtime, write_workspace
 
@@ -41,6 +42,25 @@ async def test_each_mode_makes_its_family_and_cranks_own_tools_come_last(tmp_pat
         assert names(runtime.tools("windows")) == ["watch", "crank_state"]
         assert await runtime.call("crank_state", toolset="windows") == await build_overview(runtime)
         assert "no tool `order`" in (await error_of(runtime.call("order", toolset="live"))).message
+
+
+async def test_other_tasks_run_while_operations_are_bound(tmp_path, monkeypatch):
+    turns, seen, bind = 0, set(), catalog.bind
+
+    async def take_turns():
+        nonlocal turns
+        while True:
+            turns += 1
+            await trio.lowlevel.checkpoint()
+
+    monkeypatch.setattr(catalog, "TIME_SLICE", 0)
+    monkeypatch.setattr(catalog, "bind", lambda *given: seen.add(turns) or bind(*given))
+    async with rest_runtime(tmp_path, OPERATIONS) as (runtime, _), trio.open_nursery() as nursery:
+        nursery.start_soon(take_turns)
+        seen.clear()
+        await runtime.reload()
+        nursery.cancel_scope.cancel()
+    assert len(seen) > 1
 
 
 async def test_a_searched_toolset_lists_only_the_means_to_find_its_tools(tmp_path):

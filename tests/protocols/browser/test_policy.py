@@ -11,7 +11,7 @@ from crank.protocols.browser.backend import BrowserBackend, CommandOutput
 from crank.protocols.browser.config import ActionName
 from crank.protocols.browser.policy import MacPolicy
 from crank.protocols.errors import InvalidArguments, PolicyDenied, TooLarge
-from crank.runtime.opening import check_workspace
+from crank.runtime.checking import check_workspace
 from crank.runtime.requests import ToolRequest
 from tests.browsers import open_browser, write_workspace
 
