@@ -21,7 +21,7 @@ from crank.actors.actor import (
     Waiting,
 )
 from crank.actors.lifecycle import JOB_TRANSITIONS, JobStatus
-from crank.actors.mailbox import Question
+from crank.actors.mailbox import ActorGone, Question
 from crank.actors.records import AsyncJobHandle, Failure
 
 
@@ -89,6 +89,13 @@ class JobActor(Actor[AsyncJobHandle]):
         self._cancelling = False
         self._handing_over: HandOver | None = None
 
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            if self._handing_over:
+                self._handing_over.fail(ActorGone())
+
     async def keep(self, ticket: Any) -> None:
         """For the work: store what a successor needs to carry on. It is written at once."""
 
@@ -143,8 +150,10 @@ class JobActor(Actor[AsyncJobHandle]):
             case Cancel():
                 await self._cancel(question)
             case HandOver():
+                if self._handing_over:
+                    self._handing_over.answer(None)  # the later one stands for both
                 self._handing_over = question
-                self._leave_at = trio.current_time() + question.grace
+                self._leave_at = min(self._leave_at, trio.current_time() + question.grace)
 
     async def _cancel(self, question: Cancel) -> None:
         if self._ending:

@@ -86,9 +86,12 @@ class Mailbox:
     async def ask_patiently(self, question: Question[AnswerT]) -> AnswerT:
         """Like `ask`, but wait for room. For the actor's own helpers, which are few."""
         try:
-            self._send.send_nowait(question)
-        except trio.WouldBlock:
-            await self._send.send(question)
+            try:
+                self._send.send_nowait(question)
+            except trio.WouldBlock:
+                await self._send.send(question)
+        except trio.BrokenResourceError:
+            raise ActorGone from None
         return await question.wait()
 
     def wake(self) -> None:
@@ -106,7 +109,7 @@ class Mailbox:
 
     def close(self, error: Exception | None = None) -> None:
         """Fail what is queued, by default with `ActorGone`, and turn away all that comes later."""
-        for _ in range(self.statistics().queued):
+        while self.statistics().queued:  # taking one lets in a sender that waited for room
             self._receive.receive_nowait().fail(error or ActorGone())
         self._receive.close()
 
