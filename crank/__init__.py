@@ -13,16 +13,20 @@ __all__ = [  # noqa: RUF022
     "open_runtime", "Runtime", "Session", "Job", "ToolError", "WorkspaceError", "Problem",
     "execute_window_operation", "StreamSession", "StreamSessionId", "AsyncJobHandle", "AsyncJobId",
     "StreamStatus", "JobStatus",
+    # Tasks for a model
+    "run_submit_task", "SubmitTaskRequest", "AgentEventSink", "TaskCompletion", "LlmConfig",
     # Settings
     "Workspace", "Operation", "ExecutionConfig", "ExecutionMode", "StreamingConfig",
     "AggregationMode", "ReconnectConfig", "JobConfig", "OutputConfig", "Toolset", "ToolBinding",
     "AccessConfig", "Limits", "SnapshotCase", "Upstream", "Retries", "Tls", "BearerAuth",
     "BasicAuth", "ApiKeyAuth", "OAuth2Auth",
+    "OAuthConfig",
     # The built-in protocols' settings
     "RestUpstream", "RestRequest", "Style", "FilePart", "HttpAllow", "GrpcUpstream", "GrpcRequest",
     "ProtoFiles", "WebSocketUpstream", "WebSocketRequest", "ReplyRules", "Heartbeat",
     "SoapUpstream", "SoapRequest", "UsernameToken", "GraphQLUpstream", "GraphQLRequest",
     "Subscriptions",
+    "BrowserAllow", "BrowserRequest", "BrowserUpstream",
     # A host's own protocol
     "protocol_from", "ProtocolSpec", "Adapter", "AdapterContext", "TransportBehavior",
     "Description", "Call", "Reply", "Media", "Stream", "Batch", "Deferred", "about", "render",

@@ -6,10 +6,17 @@ from crank.actors.records import AsyncJobHandle as AsyncJobHandle
 from crank.actors.records import AsyncJobId as AsyncJobId
 from crank.actors.records import StreamSession as StreamSession
 from crank.actors.records import StreamSessionId as StreamSessionId
+from crank.console.events import AgentEventSink as AgentEventSink
+from crank.console.events import SubmitTaskRequest as SubmitTaskRequest
+from crank.console.events import TaskCompletion as TaskCompletion
+from crank.console.runner import run_submit_task as run_submit_task
 from crank.embedding.functions import protocol_from as protocol_from
 from crank.embedding.jobs import Job as Job
 from crank.embedding.sessions import Session as Session
 from crank.errors import ToolError as ToolError
+from crank.protocols.browser.config import BrowserAllow as BrowserAllow
+from crank.protocols.browser.config import BrowserRequest as BrowserRequest
+from crank.protocols.browser.config import BrowserUpstream as BrowserUpstream
 from crank.protocols.contract import Adapter as Adapter
 from crank.protocols.contract import AdapterContext as AdapterContext
 from crank.protocols.contract import Batch as Batch
@@ -66,6 +73,8 @@ from crank.workspace.model import ExecutionConfig as ExecutionConfig
 from crank.workspace.model import ExecutionMode as ExecutionMode
 from crank.workspace.model import JobConfig as JobConfig
 from crank.workspace.model import Limits as Limits
+from crank.workspace.model import LlmConfig as LlmConfig
+from crank.workspace.model import OAuthConfig as OAuthConfig
 from crank.workspace.model import Operation as Operation
 from crank.workspace.model import OutputConfig as OutputConfig
 from crank.workspace.model import ReconnectConfig as ReconnectConfig

@@ -39,7 +39,7 @@ class Signature:
         parameters = self._parameters.values()
         try:
             schemas, definitions = msgspec.json.schema_components(map(_type_of, parameters))
-        except TypeError as error:
+        except (TypeError, NameError) as error:
             raise TypeError(
                 "each parameter needs a type that JSON can fill; bind the others by keyword with "
                 f"functools.partial ({error})"

@@ -168,6 +168,10 @@ class JobMachine(Machine):
         assert (result is not None) == (record.status is JobStatus.COMPLETED), (
             f"a job that is {record.status} has the result {result!r}"
         )
+        was_checked = self._tap.traffic[record.caller].checks and record.progress is not None
+        if record.is_live and was_checked:
+            kept = await self._rig.runtime.store.jobs.recovery(record.id)
+            assert kept.token is not None, "progress was stored, but not the ticket to follow"
         self._check_traffic(self._owners[record.caller])
 
     def _check_traffic(self, owner: _Owner) -> None:

@@ -104,7 +104,7 @@ class Machine(RuleBasedStateMachine):
         self._run(self._audit if then is None else partial(ticks, then))
 
     def _request(
-        self, task: Callable[[], Awaitable[None]], abandon: int | None, then: int | None
+        self, task: Callable[[], Awaitable[object]], abandon: int | None, then: int | None
     ) -> None:
         """Start a request, whose caller may leave after some ticks."""
         scope = trio.CancelScope()
@@ -127,7 +127,8 @@ class Machine(RuleBasedStateMachine):
         handle = arguments.get(f"{self._desk.noun}_id", "")
         before = self._statuses.get(handle)
         payload = await self._rig.runtime.call(f"{NAME}_{action}", arguments, caller=caller)
-        if handle and (status := payload.get("status")):
+        if handle and "status" in payload:
+            status: str = payload["status"]
             assert before is None or status in self._reachable(before), f"{before} became {status}"
             if status in self._reachable(self._statuses.get(handle, status)):
                 self._statuses[handle] = status

@@ -32,6 +32,7 @@ class Traffic:
     items: list[Json] = field(factory=list)
     tokens: list[tuple[int, Json]] = field(factory=list)  # each with the items that came up to it
     starts: int = 0  # calls, submissions, and streams opened
+    checks: int = 0
     cancellations: int = 0
 
     def rewind(self, count: int) -> None:
@@ -69,7 +70,7 @@ class Tap:
         if self.refusals:
             self.refusals -= 1
         else:
-            with trio.CancelScope() as scope:
+            with trio.CancelScope() as scope:  # noqa: ASYNC100
                 self.waits.add(scope)
                 try:
                     yield
@@ -115,6 +116,7 @@ class _TappedAdapter(Adapter[Any]):
             yield _TappedStream(answer, self.tap, traffic) if isinstance(answer, Stream) else answer
 
     async def check(self, call: Call[Any], ticket: Json) -> Deferred:
+        self.tap.traffic[call.caller].checks += 1
         async with self.tap.breakable():
             return await self.inner.check(call, ticket)
 
