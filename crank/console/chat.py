@@ -157,8 +157,8 @@ def _read_turn(reply: Json) -> Turn:
             )
         case {"error": error} if error:
             # Some routers report their provider's failure with status 200.
-            message = "The model's endpoint reported an error. See the details."
-            raise UpstreamError(message, details={"body": {"error": error}})
+            fault = "The model's endpoint reported an error. See the details."
+            raise UpstreamError(fault, details={"body": {"error": error}})
     raise _not_a_chat()
 
 

@@ -1,22 +1,26 @@
 """The service at `/ws`, through a real gateway."""
 
 import itertools
+import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected
 from wsproto import ConnectionType, WSConnection, events
 
+from crank.access import tokens
 from crank.access.keys import Keys
 from crank.actors.lifecycle import ForbiddenTransition
 from crank.actors.supervisor import Supervisor
-from crank.console import outbox, service, wire
+from crank.console import endpoint, outbox, service, wire
 from crank.console.events import SubmitTaskRequest, TaskCompletion
 from crank.console.service import SERVICE_TRANSITIONS, ServiceState
 from crank.mcp.background import open_background
 from crank.server.gateway import open_gateway
 from fixtures.chat import calls, hangs, says
+from fixtures.issuer import serve_issuer
 from tests.console.support import PATIENCE, connect, open_scene
 from tests.runtimes import eventually
 
@@ -299,6 +303,24 @@ async def test_a_revoked_key_loses_its_task_and_its_seat(tmp_path):
         assert last["code"] == "access_withdrawn"
         with trio.fail_after(PATIENCE):
             assert await seat_is_free(url, authorization=f"Bearer {bob}")
+
+
+@pytest.mark.parametrize("submits", [True, False], ids=["submitting", "idle"])
+async def test_a_token_that_expires_loses_the_seat(tmp_path, monkeypatch, submits):
+    monkeypatch.setattr(endpoint, "RECHECK_INTERVAL", 3600 if submits else 0.05)
+    async with serve_issuer() as issuer:
+        access = {"mode": "oauth", "oauth": {"issuer": issuer.url, "audience": "crank"}}
+        async with (
+            serving(tmp_path, access=access) as (scene, url),
+            connect(url, authorization=f"Bearer {issuer.token()}") as client,
+        ):
+            assert client.greeting["caller"] == f"oauth:{issuer.url}:ann"
+            monkeypatch.setattr(tokens, "time", SimpleNamespace(time=lambda: time.time() + 7200))
+            if submits:
+                await client.send("submit_task", **ORDER_7)
+            assert (await client.receive())["code"] == "access_withdrawn"
+            assert await close_code(client) == 1008
+    assert scene.rest.requests == []
 
 
 async def test_tasks_count_against_the_limit_on_rate(tmp_path):
