@@ -13,6 +13,7 @@ from attrs import NOTHING, evolve, field, frozen
 
 from crank.protocols.contract import ProtocolSpec
 from crank.protocols.errors import KeyPath
+from crank.protocols.http.urls import split_url
 from crank.protocols.jsontext import Json
 from crank.protocols.upstream import Upstream
 from crank.protocols.yamltext import Document
@@ -22,7 +23,15 @@ from crank.workspace.faults import Invalid, KeyProblem, quoted, suggest, under
 from crank.workspace.files import find_files, read_file
 from crank.workspace.inputs import with_object_root
 from crank.workspace.merging import Merged
-from crank.workspace.model import AccessConfig, Limits, Operation, SnapshotCase, Toolset, Workspace
+from crank.workspace.model import (
+    AccessConfig,
+    Limits,
+    LlmConfig,
+    Operation,
+    SnapshotCase,
+    Toolset,
+    Workspace,
+)
 from crank.workspace.problems import Problem, WorkspaceError
 from crank.workspace.shapes import settings_of
 
@@ -69,6 +78,16 @@ def parse_workspace(data: Json, protocols: Mapping[str, ProtocolSpec], root: Pat
     """Check a workspace given as JSON, whose relative paths start at `root`."""
     merged = Merged()
     merged.add(None, Document(data))
+    return _Loader(merged, protocols).load(root)
+
+
+def load_documents(
+    documents: Mapping[str, Document], protocols: Mapping[str, ProtocolSpec], root: Path
+) -> Loaded:
+    """Check files that have been read, or are yet to be written, by their names within `root`."""
+    merged = Merged()
+    for name, document in documents.items():
+        merged.add(name, document)
     return _Loader(merged, protocols).load(root)
 
 
@@ -128,6 +147,7 @@ class _Loader:
             toolsets=toolsets,
             access=access or AccessConfig(),
             limits=limits or Limits(),
+            llm=self._llm(sections["llm"]) if sections["llm"] else None,
             snapshots=self._section("snapshots", _snapshot_case, rules.check_name),
         )
         problems = [*self._merged.problems, *map(self._merged.locate, self._problems)]
@@ -180,6 +200,17 @@ class _Loader:
             if binding.alias is not None:
                 problems += under(("tools", index, "as"), rules.check_tool_name(binding.alias))
         return toolset
+
+    def _llm(self, data: Json) -> LlmConfig | None:
+        llm: LlmConfig | None = _salvage(self._problems, ("llm",), structure, data, LlmConfig)
+        self._problems += under(("llm",), rules.check_templates(llm))
+        try:
+            if llm is not None and "${" not in llm.url:
+                split_url(llm.url)
+        except ValueError as error:
+            fix = "write it like http://127.0.0.1:11434/v1, and put a credential in `api_key`"
+            self._problems.append(Problem(("llm", "url"), f"the URL cannot be used: {error}", fix))
+        return llm
 
     def _check_reference(
         self, section: str, name: str, path: KeyPath, found: list[Problem]
