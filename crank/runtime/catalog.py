@@ -74,6 +74,11 @@ class Catalog:
             raise UnknownTool(f"There is no toolset {quoted(toolset)}.")
         return self.tables[toolset]
 
+    async def prepare_listings(self) -> None:
+        """Derive every tool's schemas, which the first request would otherwise do in one go."""
+        tools = (tool for table in self.tables.values() for tool in table.by_name.values())
+        await _in_slices(tool.listing for tool in tools)
+
     def release(self) -> None:
         """Let go of the upstreams, which close once running work has too."""
         for link in self.links.values():

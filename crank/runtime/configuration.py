@@ -81,6 +81,14 @@ class Configuration:
         self._replaced.set()
         self._replaced = trio.Event()
 
+    async def _serve_when_listed(self, catalog: Catalog) -> None:
+        try:
+            await catalog.prepare_listings()
+        except BaseException:
+            catalog.release()
+            raise
+        self.serve(catalog)
+
     async def wait_for_reload(self, revision: int) -> int:
         """Wait until the revision is another, and return it."""
         while self.revision == revision:
@@ -99,8 +107,8 @@ class Configuration:
                     "the workspace has errors, so the last good one still serves:\n%s", faults
                 )
             else:
+                await self._serve_when_listed(catalog)
                 self.rejected = ()
-                self.serve(catalog)
                 self._seen = self._seen and (self._seen[0], ())
                 logger.info("reloaded the workspace: %d operations", len(catalog.operations))
             for observer in self.observers:
@@ -120,7 +128,7 @@ class Configuration:
             if link.is_ready:
                 async with self._reloading:
                     catalog = await self.build(self.catalog.loaded)
-                    self.serve(catalog)
+                    await self._serve_when_listed(catalog)
                 for problem in catalog.problems:
                     logger.warning("%s", problem)
 

@@ -1,6 +1,7 @@
 """The JSON Schema of a tool's arguments, from the variables of its query."""
 
 from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 from graphql import (
     ArgumentNode,
@@ -36,6 +37,11 @@ _SCALARS: dict[str, JsonObject] = {
     "Boolean": {"type": "boolean"},
     "ID": {"type": ["string", "integer"]},
 }
+# Each input object's schema, and the others that it names. In a generated API, every operation
+# can reach hundreds of them. Results share these, so treat one as read-only.
+_DEFINED: WeakKeyDictionary[GraphQLInputObjectType, tuple[JsonObject, list[str]]] = (
+    WeakKeyDictionary()
+)
 
 
 def input_schema(
@@ -105,9 +111,9 @@ class _Types:
     """Turns input types into schemas. Input objects go to `$defs`, as they may be recursive."""
 
     def __init__(self, schema: GraphQLSchema | None) -> None:
+        self._schema = schema
         self._known = schema.type_map if schema else {}
-        self._seen: set[str] = set()
-        self._pending: list[GraphQLInputObjectType] = []
+        self._named: list[str] = []  # input objects that have been referred to
 
     def of(self, node: TypeNode) -> JsonObject:
         if isinstance(node, NonNullTypeNode):
@@ -116,9 +122,16 @@ class _Types:
 
     def definitions(self) -> JsonObject:
         defined = {}
-        while self._pending:
-            kind = self._pending.pop()
-            defined[kind.name] = self._input_object(kind)
+        while self._named:
+            name = self._named.pop()
+            if name not in defined:
+                kind = self._known[name]
+                assert isinstance(kind, GraphQLInputObjectType)
+                if kind not in _DEFINED:
+                    own = _Types(self._schema)
+                    _DEFINED[kind] = own._input_object(kind), list(dict.fromkeys(own._named))
+                defined[name], others = _DEFINED[kind]
+                self._named += others
         return defined
 
     def _non_null(self, node: TypeNode) -> JsonObject:
@@ -132,9 +145,7 @@ class _Types:
         if isinstance(kind, GraphQLEnumType):
             return _enum(kind)
         if isinstance(kind, GraphQLInputObjectType):
-            if name not in self._seen:
-                self._seen.add(name)
-                self._pending.append(kind)
+            self._named.append(name)
             return {"$ref": f"#/$defs/{name}"}
         # Only the server knows what a custom scalar takes.
         return _annotated(

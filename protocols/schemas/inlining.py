@@ -7,7 +7,7 @@ not spelled out keeps its type and description, accepts anything inside, and say
 from collections import deque
 from collections.abc import Sequence
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from crank.protocols.jsontext import Json, JsonObject, encode
 from crank.protocols.schemas.keywords import add_sentence, is_nullable, merge_keywords
@@ -29,7 +29,7 @@ _ROOT_KEYWORDS = ("title", "description", "minProperties", "maxProperties")
 _CUT_BYTES = len(encode({"description": CUT}))
 
 
-@frozen
+@define
 class _Place:
     """A subschema whose own keywords are written, and whose children are not yet."""
 
@@ -37,11 +37,10 @@ class _Place:
     parts: list[JsonObject]
     above: tuple[frozenset[int], ...] = ()  # the shape of each place on the way here
     applied: frozenset[int] = frozenset()
+    shape: frozenset[int] = field(init=False)  # identifies its type, by the parts with children
 
-    @property
-    def shape(self) -> frozenset[int]:
-        """Identifies its type, by the parts that have children."""
-        return frozenset(id(part) for part in self.parts if not _STRUCTURE.isdisjoint(part))
+    def __attrs_post_init__(self) -> None:
+        self.shape = frozenset(id(part) for part in self.parts if not _STRUCTURE.isdisjoint(part))
 
 
 @define

@@ -6,6 +6,7 @@ import trio
 
 import crank
 from crank.runtime import catalog
+from crank.runtime import tools as tables
 from crank.runtime.checking import check_workspace
 from crank.runtime.overview import build_overview
 from tests.runtimes import error_of, eventually, operation, rest_runtime, write_workspace
@@ -44,8 +45,9 @@ async def test_each_mode_makes_its_family_and_cranks_own_tools_come_last(tmp_pat
         assert "no tool `order`" in (await error_of(runtime.call("order", toolset="live"))).message
 
 
-async def test_other_tasks_run_while_operations_are_bound(tmp_path, monkeypatch):
-    turns, seen, bind = 0, set(), catalog.bind
+@pytest.mark.parametrize(("module", "step"), [(catalog, "bind"), (tables, "listing_of")])
+async def test_other_tasks_run_during_a_reload(tmp_path, monkeypatch, module, step):
+    turns, seen, original = 0, set(), getattr(module, step)
 
     async def take_turns():
         nonlocal turns
@@ -54,7 +56,7 @@ async def test_other_tasks_run_while_operations_are_bound(tmp_path, monkeypatch)
             await trio.lowlevel.checkpoint()
 
     monkeypatch.setattr(catalog, "TIME_SLICE", 0)
-    monkeypatch.setattr(catalog, "bind", lambda *given: seen.add(turns) or bind(*given))
+    monkeypatch.setattr(module, step, lambda *given: seen.add(turns) or original(*given))
     async with rest_runtime(tmp_path, OPERATIONS) as (runtime, _), trio.open_nursery() as nursery:
         nursery.start_soon(take_turns)
         seen.clear()
