@@ -47,7 +47,7 @@ class Keyring:
         if digest in self._keys and asked_at - self._read_at < trusted_for:
             return self._keys[digest]
         self.wake()
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(3 * PATIENCE):  # longer than the read under way and the next
             await self._next_read.wait()
         if self._read_at >= asked_at:
             return self._keys.get(digest)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from crank.protocols.errors import ConfigError, KeyPath
+from crank.protocols.errors import ConfigError, KeyPath, UpstreamError
 from crank.protocols.secrets import Secrets
 from crank.protocols.templates import Scope, render_text
 from crank.workspace.model import AccessConfig, OAuthConfig, Workspace
@@ -46,7 +46,7 @@ def resolve_access(workspace: Workspace, secrets: Secrets) -> tuple[AccessConfig
                 jwks_url=oauth.jwks_url and text(oauth.jwks_url),
             ),
         )
-    except (ConfigError, KeyError):  # reported with the workspace's other templates
+    except (ConfigError, UpstreamError):  # reported with the workspace's other templates
         return access, []
     return access, list(_faults(access, workspace))
 

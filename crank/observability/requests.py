@@ -16,7 +16,6 @@ logger = logging.getLogger("crank.http")
 _ROUTES = {
     name: f"/{name}" for name in ("mcp", "api", "ws", "metrics", "healthz", "readyz", ".well-known")
 }
-_ADMIN_ROUTES = ("/api", "/metrics")
 _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 _is_id = re.compile(rb"[A-Za-z0-9._:-]{1,64}").fullmatch
 
@@ -28,7 +27,6 @@ class Observed:
         self._app = app
         self._route = route
         self._responses = runtime.metrics.responses
-        self._audit = runtime.store.audit
         self._random_bits = random.Random().getrandbits  # ids are no secret
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,8 +57,6 @@ class Observed:
         # Never the path itself, which is the caller's text.
         route = self._route or _ROUTES.get(scope["path"][1:].partition("/")[0], "/")
         self._responses[route, status] += 1
-        if status == 401 and route in _ADMIN_ROUTES:
-            self._audit.deny("unknown", route, "no_admin_token", address_of(scope))
         if logger.isEnabledFor(logging.DEBUG):
             facts = {"method": scope.get("method", "GET")[:16], "route": route, "status": status}
             logger.debug("%(method)s %(route)s: %(status)d", facts | {"address": address_of(scope)})

@@ -7,6 +7,7 @@ import trio
 from quart import Blueprint, request
 from quart.typing import ResponseReturnValue
 
+from crank.access.gate import address_of
 from crank.admin.token import CHALLENGE, AdminToken
 from crank.observability.metrics import Snapshot
 from crank.runtime.core import Runtime
@@ -28,6 +29,9 @@ def metrics_routes(
 
         is_open = runtime.workspace.access.open_metrics
         if not (is_open or token.accepts(request.headers.get("authorization"))):
+            runtime.store.audit.deny(
+                "unknown", "/metrics", "admin_token", address_of(request.scope)
+            )
             advice = (
                 "Send the admin token as `Authorization: Bearer`, or set access.open_metrics.\n"
             )
