@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from urllib.parse import urljoin
 
-import h11
+import httpcore
+import trio
 from attrs import evolve, field, frozen
 
 from crank.protocols.auth import Credentials, Grant
@@ -19,9 +20,7 @@ from crank.protocols.errors import (
 )
 from crank.protocols.headers import header_name
 from crank.protocols.http.config import HttpUpstream
-from crank.protocols.http.connection import Connection, Outgoing
-from crank.protocols.http.connections import Connections
-from crank.protocols.http.failures import WireError, translate
+from crank.protocols.http.connections import HTTP_FAILURES, Connection, Connections, translate
 from crank.protocols.http.framing import direct_body
 from crank.protocols.http.inflate import ACCEPTED
 from crank.protocols.http.response import HttpResponse
@@ -121,9 +120,9 @@ class HttpClient:
                 target = self.credentials.withhold_from(target)
             outgoing = _outgoing(request, origin, target, grant)
             pooled = trusted and not stream
-            connection, head = await self._send(outgoing, origin, pooled)
+            connection, answer = await self._send(outgoing, origin, pooled, stream)
             try:
-                response = self._response(request, connection, head, stream)
+                response = self._response(request, connection, answer, stream)
                 status = response.status
                 if status == 401 and may_renew and grant and self.credentials.reject(grant):
                     may_renew = False
@@ -141,7 +140,8 @@ class HttpClient:
                 if pooled and connection.reusable:
                     self._connections.keep(connection)
                 else:
-                    connection.wire.close()
+                    with trio.move_on_after(1, shield=True):
+                        await connection.abandon()
 
     def _locate(self, url: str) -> tuple[Origin, str]:
         if url.startswith(self._prefix) and _ESCAPED.fullmatch(url):
@@ -162,38 +162,35 @@ class HttpClient:
         return origin, target
 
     async def _send(
-        self, outgoing: Outgoing, origin: Origin, pooled: bool
-    ) -> tuple[Connection, h11.Response]:
+        self, outgoing: httpcore.Request, origin: Origin, pooled: bool, stream: bool
+    ) -> tuple[Connection, httpcore.Response]:
         idle = self._connections.take_idle() if pooled else None
         while True:
+            connection = idle or await self._connections.create(origin, by_line=stream)
             try:
-                connection = idle or await self._connections.open(origin)
-                try:
-                    return connection, await connection.send(outgoing)
-                except BaseException:
-                    connection.wire.close()
-                    raise
-            except WireError as error:
+                return connection, await connection.send(outgoing)
+            except HTTP_FAILURES as error:
                 # The server may have closed an idle connection just as the request went out.
                 # Nothing tells that from a crash after acting, so only a read is sent again.
-                if idle is None or outgoing.method not in SAFE_METHODS:
+                if idle is None or outgoing.method.decode() not in SAFE_METHODS:
                     raise translate(error, origin) from None
                 idle = None
 
     def _response(
-        self, request: HttpRequest, connection: Connection, head: h11.Response, stream: bool
+        self, request: HttpRequest, connection: Connection, answer: httpcore.Response, stream: bool
     ) -> HttpResponse:
         headers: dict[str, str] = {}
-        for raw_name, raw_value in head.headers.raw_items():
+        for raw_name, raw_value in answer.headers:
             name, value = raw_name.decode().lower(), raw_value.decode(errors="replace")
             known = headers.get(name, value)
             headers[name] = value if known == value else f"{known}, {value}"
-        status = head.status_code
-        empty = request.method == "HEAD" or status in (204, 304)
+        empty = request.method == "HEAD" or answer.status in (101, 204, 304)
         receive = (
-            direct_body(connection.detach(), headers, empty=empty) if stream else connection.receive
+            direct_body(answer.extensions["network_stream"], headers, empty=empty)
+            if stream
+            else connection.receive
         )
-        return HttpResponse(status, headers, request.url, receive, self._max_bytes)
+        return HttpResponse(answer.status, headers, request.url, receive, self._max_bytes)
 
     def _redirected(self, request: HttpRequest, response: HttpResponse, count: int) -> HttpRequest:
         if count > MAX_REDIRECTS:
@@ -219,7 +216,9 @@ class HttpClient:
         return evolve(request, url=url)
 
 
-def _outgoing(request: HttpRequest, origin: Origin, target: str, grant: Grant | None) -> Outgoing:
+def _outgoing(
+    request: HttpRequest, origin: Origin, target: str, grant: Grant | None
+) -> httpcore.Request:
     if grant is None:
         own = {name: request.headers[name] for name in _PUBLIC_HEADERS if name in request.headers}
     else:
@@ -230,4 +229,11 @@ def _outgoing(request: HttpRequest, origin: Origin, target: str, grant: Grant | 
         headers["content-length"] = str(len(request.body or b""))
     else:
         headers.pop("content-length", None)
-    return Outgoing(request.method, target, headers, request.body)
+    return httpcore.Request(
+        request.method,
+        httpcore.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=target),
+        headers=[
+            (name.encode(), value.encode(errors="replace")) for name, value in headers.items()
+        ],
+        content=request.body,
+    )

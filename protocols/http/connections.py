@@ -1,22 +1,35 @@
-"""Opening an upstream's connections, and a stack of idle ones.
+"""Single HTTP/1.1 connections, and a stack of idle ones.
 
-A connection has one owner at a time, and is closed unless its reply was read to the end. So a
-cancelled request can leave nothing stuck, as it can in a pool.
+httpcore's pool loses slots to cancelled requests and is quadratic in its size. Here a connection
+has one owner at a time, and is closed unless its reply was read to the end.
+
+httpcore is the engine of httpx, the HTTP client of Crank's fixed stack. Bare h11 would be faster,
+but is outside that stack and would need proxies written again. This is the one module that uses
+httpcore's private names.
 """
 
+import os
+import socket
 import ssl
 from collections import deque
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import httpcore
 import trio
 from attrs import evolve
 
 from crank.protocols.auth.grant import basic_token
 from crank.protocols.contract import AdapterContext
-from crank.protocols.errors import ConfigError
-from crank.protocols.http.connection import Connection, Forwarding
-from crank.protocols.http.sockets import Wire
+from crank.protocols.errors import (
+    ConfigError,
+    UpstreamError,
+    UpstreamMalformed,
+    UpstreamUnreachable,
+)
+from crank.protocols.http.sockets import Dialer
 from crank.protocols.http.urls import Origin, split_url
 from crank.protocols.templates import Scope, render_text
 from crank.protocols.tls import ssl_context
@@ -24,11 +37,67 @@ from crank.protocols.upstream import Tls
 
 # Just under the five seconds after which many servers hang up, perhaps on a request under way.
 MAX_IDLE_SECONDS = 4.0
+HTTP_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError)
 
 
-class _Proxy(NamedTuple):
-    origin: Origin
-    headers: dict[str, str]
+class Connection:
+    """One connection, which carries one exchange at a time. Raises `HTTP_FAILURES`."""
+
+    def __init__(self, http: httpcore.AsyncConnectionInterface, dialer: Dialer) -> None:
+        self._http = http
+        self._dialer = dialer
+        self._answer: httpcore.Response | None = None
+        self._unread: AsyncIterator[bytes] | None = None
+
+    async def send(self, request: httpcore.Request) -> httpcore.Response:
+        """Send a request and return the reply's head. Any failure closes the connection."""
+        try:
+            self._answer = await self._http.handle_async_request(request)
+        except BaseException:
+            self.close()
+            raise
+        return self._answer
+
+    async def receive(self) -> bytes:
+        """Return the body's next bytes, or none at its end, after which it can be used again."""
+        if self._answer is None:
+            return b""
+        self._unread = self._unread or self._answer.aiter_stream()
+        async for chunk in self._unread:
+            return chunk
+        answer, self._answer, self._unread = self._answer, None, None
+        await answer.aclose()
+        return b""
+
+    @property
+    def reusable(self) -> bool:
+        """Whether the last reply was read to its end, and the server means to stay."""
+        return self._http.is_idle() and not self._http.is_closed() and not self._has_surplus()
+
+    def _has_surplus(self) -> bool:
+        """httpcore would give bytes past a reply's end to the next caller, as its own reply."""
+        inner: Any = self._http
+        while not isinstance(inner, httpcore.AsyncHTTP11Connection):
+            inner = inner._connection
+        return bool(inner._h11_state.trailing_data[0])
+
+    @property
+    def hung_up(self) -> bool:
+        """Whether the server has closed it while it was idle."""
+        return self._http.has_expired()
+
+    def close(self) -> None:
+        """Close the socket."""
+        self._dialer.close()
+
+    async def abandon(self) -> None:
+        """Close the socket in the middle of a reply. It never waits on the server."""
+        self.close()
+        if self._unread is not None:
+            # httpcore's nested generators can only be ended from inside, by a read that fails.
+            with suppress(*HTTP_FAILURES):
+                async for _ in self._unread:
+                    pass
 
 
 class Connections:
@@ -37,8 +106,6 @@ class Connections:
     def __init__(self, home: Origin, tls: Tls, proxy: str | None, context: AdapterContext) -> None:
         self._home = home
         self._tls = tls
-        # A client certificate is a credential too.
-        self._anonymous_tls = evolve(tls, cert=None, key=None)
         self._context = context
         self._proxy = _parse_proxy(proxy, context) if proxy else None
         self._ssl: dict[Tls, ssl.SSLContext] = {}
@@ -50,25 +117,30 @@ class Connections:
         if self._tls.ca or self._tls.cert or self._tls.key:
             await self._ssl_context(self._tls)
 
-    async def open(self, origin: Origin) -> Connection:
-        """Connect, through the proxy if there is one. Raises `WireError`."""
-        wire = Wire()
-        try:
-            return await self._connect(wire, origin)
-        except BaseException:
-            wire.close()
-            raise
+    async def create(self, origin: Origin, *, by_line: bool) -> Connection:
+        """Return a connection that opens with its first request."""
+        # A client certificate is a credential too.
+        anonymous = evolve(self._tls, cert=None, key=None)
+        secure = None
+        if origin.scheme == "https":
+            secure = await self._ssl_context(self._tls if origin == self._home else anonymous)
+        if self._proxy and self._proxy.url.scheme == b"https":
+            self._proxy.ssl_context = await self._ssl_context(anonymous)
+        dialer = Dialer(by_line=by_line)
+        maker = httpcore.AsyncConnectionPool(secure, self._proxy, network_backend=dialer)
+        remote = httpcore.Origin(origin.scheme.encode(), origin.host.encode(), origin.port)
+        return Connection(maker.create_connection(remote), dialer)
 
     def take_idle(self) -> Connection | None:
         """Return the connection last used that the server has not closed."""
         oldest = trio.current_time() - MAX_IDLE_SECONDS
         while self._idle and self._idle[0][0] < oldest:
-            self._idle.popleft()[1].wire.close()
+            self._idle.popleft()[1].close()
         while self._idle:
             _, connection = self._idle.pop()
-            if connection.wire.is_quiet:
+            if not connection.hung_up:
                 return connection
-            connection.wire.close()
+            connection.close()
         return None
 
     def keep(self, connection: Connection) -> None:
@@ -78,22 +150,7 @@ class Connections:
     def close(self) -> None:
         """Close the idle connections."""
         while self._idle:
-            self._idle.pop()[1].wire.close()
-
-    async def _connect(self, wire: Wire, origin: Origin) -> Connection:
-        proxy = self._proxy
-        first = proxy.origin if proxy else origin
-        await wire.connect(first.host, first.port)
-        if proxy:
-            if first.scheme == "https":
-                await wire.start_tls(await self._ssl_context(self._anonymous_tls), first.host)
-            if origin.scheme == "http":
-                return Connection(wire, Forwarding(str(origin), proxy.headers))
-            await Connection(wire).tunnel(origin.host_and_port, proxy.headers)
-        if origin.scheme == "https":
-            tls = self._tls if origin == self._home else self._anonymous_tls
-            await wire.start_tls(await self._ssl_context(tls), origin.host)
-        return Connection(wire)
+            self._idle.pop()[1].close()
 
     async def _ssl_context(self, tls: Tls) -> ssl.SSLContext:
         async with self._building_ssl:
@@ -104,7 +161,7 @@ class Connections:
         return self._ssl[tls]
 
 
-def _parse_proxy(template: str, context: AdapterContext) -> _Proxy | None:
+def _parse_proxy(template: str, context: AdapterContext) -> httpcore.Proxy | None:
     url = render_text(template, Scope(context.secrets)).strip()
     if not url:
         return None
@@ -119,5 +176,53 @@ def _parse_proxy(template: str, context: AdapterContext) -> _Proxy | None:
     if parts.username is not None:
         password = context.secrets.remember(unquote(parts.password or ""))
         token = context.secrets.remember(basic_token(unquote(parts.username), password))
-        headers["proxy-authorization"] = f"Basic {token}"
-    return _Proxy(origin, headers)
+        headers[b"Proxy-Authorization"] = f"Basic {token}".encode()
+    return httpcore.Proxy(str(origin), headers=list(headers.items()))
+
+
+def translate(error: Exception, origin: Origin) -> UpstreamError:
+    """Say what a failure to get a reply's head means. httpcore's words may quote a credential."""
+    where = origin.authority
+    cause = _root_cause(error)
+    if isinstance(cause, ssl.SSLError) and cause.reason:
+        reason = getattr(cause, "verify_message", None) or cause.reason.lower().replace("_", " ")
+        return UpstreamUnreachable(
+            f"TLS with {where} failed: {reason.rstrip('.')}. "
+            "The operator should check the upstream's `url` and `tls`.",
+            retryable=False,
+        )
+    if isinstance(error, httpcore.ProxyError):
+        status = str(error).partition(" ")[0]
+        return UpstreamUnreachable(
+            f"The proxy answered {status} when asked for {where}. "
+            "The operator should check `proxy`.",
+            retryable=status.startswith("5"),
+        )
+    if isinstance(error, httpcore.ConnectError):
+        return UpstreamUnreachable(f"Cannot connect to {where}: {_reason(cause)}. Try again later.")
+    if isinstance(error, httpcore.NetworkError) or str(error).startswith("Server disconnected"):
+        return UpstreamUnreachable(
+            f"{where} closed the connection without answering. It may have acted on the "
+            "request: try again only if repeating it is harmless."
+        )
+    return UpstreamMalformed(
+        f"{where} did not answer in HTTP/1.1. The operator should check the scheme and the port."
+    )
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while True:
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        elif error.__cause__ is not None:
+            error = error.__cause__
+        else:
+            return error
+
+
+def _reason(cause: BaseException) -> str:
+    if isinstance(cause, socket.gaierror):
+        return "the name does not resolve"
+    if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ssl.SSLError):
+        return os.strerror(cause.errno).lower()
+    return "the connection was closed"

@@ -1,13 +1,14 @@
 """Reading a stream's body straight from its connection.
 
-Servers send each event as a chunk, and h11 hands over one chunk at a time, at several times
+Servers send each event as a chunk, and httpcore hands over one chunk at a time, at several times
 the cost of parsing the event. These take all that has arrived in one pass.
 """
 
 import re
 from collections.abc import Mapping
 
-from crank.protocols.http.failures import Disconnected, NotHttp
+import httpcore
+
 from crank.protocols.http.sockets import Wire
 
 MAX_CHUNK_HEAD = 4096
@@ -30,7 +31,7 @@ class PlainBody:
             return b""
         data = (await self._wire.receive())[: self._left]
         if not data:
-            raise Disconnected
+            raise httpcore.ReadError
         self._left -= len(data)
         return data
 
@@ -47,10 +48,10 @@ class ChunkedBody:
     async def __call__(self) -> bytes:
         while not self._ended:
             if len(self._head) > MAX_CHUNK_HEAD or self._head.count(b"\n") > 1:
-                raise NotHttp
+                raise httpcore.RemoteProtocolError
             data = await self._wire.receive()
             if not data:
-                raise Disconnected
+                raise httpcore.ReadError
             if content := self._unframe(self._head + data):
                 return content
         return b""
@@ -75,7 +76,7 @@ class ChunkedBody:
 def direct_body(wire: Wire, headers: Mapping[str, str], *, empty: bool) -> PlainBody | ChunkedBody:
     """Return a function that gives the body's next bytes, and none at its end.
 
-    h11 has checked the framing headers by now. Cancelling a read loses nothing.
+    httpcore has checked the framing headers by now. Cancelling a read loses nothing.
     """
     if empty:
         return PlainBody(wire, 0)

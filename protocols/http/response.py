@@ -5,10 +5,10 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC
 
+import httpcore
 import trio
 
 from crank.protocols.errors import TooLarge, UpstreamUnreachable
-from crank.protocols.http.failures import WireError
 from crank.protocols.http.inflate import Inflater
 
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([\w.:-]{1,40})', re.I)
@@ -60,7 +60,7 @@ class HttpResponse:
             if self._coding in ("", "identity"):
                 return await self._receive()
             return await self._read_inflated()
-        except WireError as error:
+        except (httpcore.NetworkError, httpcore.ProtocolError) as error:
             raise _cut_off() from error
 
     async def read(self) -> bytes:

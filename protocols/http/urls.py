@@ -21,14 +21,10 @@ class Origin(NamedTuple):
     port: int
 
     @property
-    def host_and_port(self) -> str:
-        """The origin as a proxy is asked for it."""
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
     def authority(self) -> str:
         """The origin as the `Host` header has it."""
-        return self.host_and_port.removesuffix(f":{DEFAULT_PORTS[self.scheme]}")
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}"

@@ -93,7 +93,7 @@ async def test_events_that_arrive_with_the_head_are_kept(rig):
 
 async def test_a_switch_of_protocols_is_refused(rig):
     rig.server.routes["scripted"] = lambda exchange: exchange.send(b"HTTP/1.1 101 Go\r\n\r\n")
-    with pytest.raises(UpstreamMalformed, match="did not answer in HTTP"):
+    with pytest.raises(UpstreamError, match="101 Switching Protocols"):
         await rig.call("/scripted", headers={"Upgrade": "other"})
 
 

@@ -1,12 +1,12 @@
 import json
 import tracemalloc
 
+import httpcore
 import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crank.protocols.http.failures import Disconnected, NotHttp
 from crank.protocols.http.framing import ChunkedBody
 from crank.protocols.http.sse import SseParser
 
@@ -92,11 +92,11 @@ def test_chunks_are_joined_however_they_are_split(chunks, size):
 @pytest.mark.parametrize(
     ("framed", "error"),
     [
-        (b"3\r\nab", Disconnected),
-        (b"2\r\nab\r\n", Disconnected),
-        (b"zz\r\n", NotHttp),
-        (b"1\r\nab\r\n0\r\n\r\n", NotHttp),
-        (b"1;" + b"x" * 5000, NotHttp),
+        (b"3\r\nab", httpcore.ReadError),
+        (b"2\r\nab\r\n", httpcore.ReadError),
+        (b"zz\r\n", httpcore.RemoteProtocolError),
+        (b"1\r\nab\r\n0\r\n\r\n", httpcore.RemoteProtocolError),
+        (b"1;" + b"x" * 5000, httpcore.RemoteProtocolError),
     ],
     ids=range(5),
 )
