@@ -11,6 +11,7 @@ import click
 import trio
 
 from crank.cli.common import CommandT
+from crank.observability.logs import JsonFormatter, TextFormatter
 from crank.server.descriptors import raise_descriptor_limit
 
 _LEVELS = ("debug", "info", "warning", "error")
@@ -29,13 +30,25 @@ def log_level_option(command: CommandT) -> CommandT:
     )(command)
 
 
-def prepare_process(log_level: str) -> None:
+def log_format_option(command: CommandT) -> CommandT:
+    """Add `--log-format`, passed as `log_format: str`."""
+    return click.option(
+        "--log-format",
+        type=click.Choice(("text", "json"), case_sensitive=False),
+        default="text",
+        show_default=True,
+        help="`json` logs one object to a line.",
+    )(command)
+
+
+def prepare_process(log_level: str, log_format: str = "text") -> None:
     """Log to stderr, and allow as many open files as the system does."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     # Libraries stay at warnings: below that, they log URLs and headers that may hold credentials.
     logging.basicConfig(
-        stream=sys.stderr,
+        handlers=[handler],
         level=logging.ERROR if log_level == "error" else logging.WARNING,
-        format="%(asctime)s %(levelname)s %(name)s: %(message)s",
     )
     logging.getLogger("crank").setLevel(log_level.upper())
     raise_descriptor_limit()
@@ -53,3 +66,10 @@ def stop_signals() -> Iterator[AsyncIterator[int]]:
     """Receive SIGTERM and SIGINT instead of dying of them."""
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         yield signals
+
+
+async def cancel_on_interrupt(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
+    """Hurry on Ctrl-C. Not on SIGTERM, which a worker may get from both its parent and init."""
+    async for number in signals:
+        if number == signal.SIGINT:
+            scope.cancel()

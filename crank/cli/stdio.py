@@ -11,7 +11,13 @@ import click
 import trio
 
 from crank.cli.common import run, workspace_options
-from crank.cli.process import log_level_option, prepare_process, stop_signals, tune_collector
+from crank.cli.process import (
+    log_format_option,
+    log_level_option,
+    prepare_process,
+    stop_signals,
+    tune_collector,
+)
 
 if TYPE_CHECKING:
     from crank.mcp.stdio import StdioServer
@@ -25,9 +31,12 @@ _FLUSH_TIMEOUT = 1.0
 @workspace_options
 @click.option("--toolset", metavar="NAME", help="Serve only this toolset.")
 @log_level_option
-def command(workspace: Path, store: str | None, toolset: str | None, log_level: str) -> None:
+@log_format_option
+def command(
+    workspace: Path, store: str | None, toolset: str | None, log_level: str, log_format: str
+) -> None:
     """Serve MCP over standard input and output, until input ends."""
-    prepare_process(log_level)
+    prepare_process(log_level, log_format)
     # Whatever else writes to stdout, a library or a child process, now reaches stderr.
     protocol = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -62,6 +62,32 @@ async def overview_of(services: Services) -> JsonObject:
     }
 
 
+async def overview_for(services: Services, toolset: str | None) -> JsonObject:
+    """Return the overview for a caller, who with a credential may know only its own toolset."""
+    overview, catalog = await overview_of(services), services.configuration.catalog
+    if toolset is None or catalog.access.mode == "open":
+        return overview
+    table = catalog.table(toolset)
+    tools: dict[str, list[str]] = {name: [] for name in table.families}
+    for tool in table.operation_tools:
+        assert tool.bound is not None
+        tools[tool.bound.name].append(tool.name)
+    operations = [
+        each | {"tools": tools[each["name"]]}
+        for each in overview["operations"]
+        if each["name"] in tools
+    ]
+    upstreams = {each["upstream"] for each in operations}
+    return overview | {
+        "upstreams": [each for each in overview["upstreams"] if each["name"] in upstreams],
+        "operations": operations,
+        "toolsets": [each for each in overview["toolsets"] if each["name"] == toolset],
+        "nodes": [],
+        "warnings": [],
+        "rejected": [],
+    }
+
+
 def fit_overview(overview: JsonObject) -> JsonObject:
     """Cut an overview to the size of a tool's payload."""
     payload = fit_result(overview, OutputConfig().max_bytes, {})

@@ -4,6 +4,7 @@ import sys
 
 import trio
 
+from crank.access.buffers import BufferedBytes
 from crank.actors.lifecycle import StreamStatus
 from crank.actors.mailbox import ActorGone
 from crank.actors.records import StreamSession, StreamSessionId
@@ -44,6 +45,13 @@ class SessionDesk(Desk[StreamSession]):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services, services.store.sessions)
+        self.buffered = BufferedBytes(
+            lambda: (
+                (actor.record.caller, actor.buffer.size)
+                for resident in self.residents.values()
+                if isinstance(actor := resident.actor, SessionActor)
+            )
+        )
 
     async def start(self, fresh: Fresh) -> JsonObject:
         """Open a session and wait for its first connect. It goes on if the wait is abandoned."""
@@ -60,6 +68,7 @@ class SessionDesk(Desk[StreamSession]):
             owner=self.services.node.id,
         )
         limits = self.services.configuration.catalog.workspace.limits
+        self.buffered.check(record.caller, limits)
         await self.admit(record, fresh, limits.sessions, limits.sessions_per_caller)
         try:
             record = await self.residents[record.id].mailbox.ask(Opened())

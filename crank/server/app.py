@@ -6,20 +6,39 @@ from typing import Any, cast
 import trio
 from quart_trio import QuartTrio
 
+from crank.access.gate import Gate
+from crank.access.resource import MCP_PATH, WELL_KNOWN
+from crank.admin.api import admin_routes
+from crank.admin.options import AdminOptions
+from crank.console.endpoint import ConsoleEndpoint
+from crank.console.wire import exposing_streams
 from crank.mcp.http.asgi import AsgiApp, Receive, Scope, Send
 from crank.mcp.http.guard import Guard
 from crank.mcp.wire import MAX_MESSAGE_BYTES
+from crank.observability.requests import Observed
 from crank.runtime.core import Runtime
 from crank.server.health import health_routes
+from crank.server.metrics import OtherSnapshots, metrics_routes
+from crank.ui.serving import ui_routes
 
-MCP_PATH = "/mcp"
 
-
-def assemble(runtime: Runtime, mcp: AsgiApp, closing: trio.Event, own_host: str) -> AsgiApp:
+def assemble(
+    runtime: Runtime,
+    mcp: AsgiApp,
+    closing: trio.Event,
+    own_host: str,
+    admin: AdminOptions,
+    gate: Gate,
+    other_workers: OtherSnapshots | None = None,
+) -> AsgiApp:
     """Return the whole app. A route that streams must end when `closing` is set."""
     web = create_web_app()
     web.register_blueprint(health_routes(runtime, closing))
-    return Guard(route(mcp, web), runtime, own_host)
+    web.register_blueprint(metrics_routes(runtime, admin.token, other_workers))
+    web.register_blueprint(admin_routes(runtime, admin))
+    web.register_blueprint(ui_routes())
+    routed = ConsoleEndpoint(runtime, gate, closing).ahead_of(route(mcp, web))
+    return exposing_streams(Observed(Guard(routed, runtime, gate, own_host), runtime))
 
 
 def create_web_app() -> QuartTrio:
@@ -36,7 +55,7 @@ def create_web_app() -> QuartTrio:
 
 def route(mcp: AsgiApp, web: QuartTrio) -> AsgiApp:
     """Send MCP's requests past Quart, whose routing would cost a call much of its speed."""
-    below_mcp = MCP_PATH + "/"
+    below_mcp = (MCP_PATH + "/", WELL_KNOWN + "/")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (scope["path"] + "/").startswith(below_mcp):

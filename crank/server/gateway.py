@@ -6,38 +6,59 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from crank.access.gate import Gate
+from crank.access.resource import MCP_PATH
+from crank.admin.options import AdminOptions
+from crank.admin.token import AdminToken
 from crank.mcp.background import open_background
-from crank.mcp.http.endpoint import Endpoint, anyone
+from crank.mcp.http.endpoint import Endpoint
 from crank.runtime.core import Runtime
-from crank.server.app import MCP_PATH, assemble
+from crank.server.app import assemble
 from crank.server.connections import serve_app
+from crank.server.exposure import Exposure
 from crank.server.listening import DEFAULT_HOST, Address, resolve
+from crank.server.metrics import OtherSnapshots
 
 
 @asynccontextmanager
 async def open_gateway(
-    runtime: Runtime, host: str = DEFAULT_HOST, port: int = 0
+    runtime: Runtime,
+    host: str = DEFAULT_HOST,
+    port: int = 0,
+    admin: AdminOptions | None = None,
+    exposure: Exposure | None = None,
 ) -> AsyncIterator[str]:
     """Serve a runtime during the block, and yield its base URL. Raises `CannotListen`."""
     address = await trio.to_thread.run_sync(resolve, host)
     with address.listen(port) as listening:
-        async with serve_on(runtime, address, listening) as url:
+        async with serve_on(runtime, address, listening, admin, exposure) as url:
             yield url
 
 
 @asynccontextmanager
 async def serve_on(
-    runtime: Runtime, address: Address, listening: socket.socket
+    runtime: Runtime,
+    address: Address,
+    listening: socket.socket,
+    admin: AdminOptions | None = None,
+    exposure: Exposure | None = None,
+    other_workers: OtherSnapshots | None = None,
 ) -> AsyncIterator[str]:
     """As `open_gateway`, on a socket that already listens.
 
     Leaving the block shuts down in order: `/readyz` fails and streams end, calls in flight get a
     short time, and then connections close. An error or a cancellation ends everything at once.
     """
+    admin = admin or AdminOptions(AdminToken.from_environ(runtime.services.configuration.environ))
+    exposure = exposure or Exposure()
+    exposure.check(address, runtime.workspace.access.mode)
+    runtime.services.configuration.requires_credentials |= exposure.requires_credentials(address)
     closing = trio.Event()
     async with open_background() as nursery:
-        mcp = Endpoint(runtime, nursery, MCP_PATH, identify=anyone)
-        async with serve_app(assemble(runtime, mcp, closing, address.host), listening):
-            yield address.url(listening)
+        gate = Gate(runtime, nursery, public_url=exposure.public_url)
+        mcp = Endpoint(runtime, nursery, MCP_PATH, gate)
+        app = assemble(runtime, mcp, closing, address.host, admin, gate, other_workers)
+        async with serve_app(app, listening, exposure.tls):
+            yield address.url(listening, "https" if exposure.tls else "http")
             closing.set()
             await mcp.drain()

@@ -47,10 +47,10 @@ class Address:
                 "Check --host and --port."
             ) from None
 
-    def url(self, listening: socket.socket) -> str:
+    def url(self, listening: socket.socket, scheme: str = "http") -> str:
         """Return a URL by which this machine reaches the socket."""
         host = DEFAULT_HOST if self.ip == "0.0.0.0" else "::1" if self.ip == "::" else self.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
 
 
 def resolve(host: str) -> Address:

@@ -64,9 +64,9 @@ async def test_no_route_answers_a_stranger_or_another_toolsets_key(tmp_path, web
                 ):
                     response = await gateway.http.request(method, url, headers=bearer(credential))
                     assert response.status_code == status, (method, path)
-        for path in ("/mcp", "/ws", "/ws/finance"):
+        for path in ("/ws", "/ws?toolset=finance"):
             for credential in (None, "crank_wrong", limited):
-                assert await handshake_status(gateway.url + path, credential) != 101
+                assert await handshake_status(gateway.url + path, credential) in (401, 403)
         assert gateway.upstream.requests == []
         for toolset in (None, *TOOLSETS):
             assert await gateway.caller(unlimited, toolset).status() == 200

@@ -3,26 +3,30 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from crank.access.gate import Gate
 from crank.mcp.background import open_background
 from crank.mcp.http.asgi import AsgiApp
-from crank.mcp.http.endpoint import Endpoint, Identify, anyone
+from crank.mcp.http.endpoint import Endpoint, Identify
 from crank.mcp.http.guard import Guard
+from crank.observability.requests import Observed
 from crank.runtime.core import Runtime
 
 
 @asynccontextmanager
 async def open_mcp_app(
-    runtime: Runtime, *, prefix: str = "", identify: Identify = anyone
+    runtime: Runtime, *, prefix: str = "", identify: Identify | None = None
 ) -> AsyncIterator[AsgiApp]:
     """Yield an ASGI app, for a server on trio, that speaks MCP over HTTP.
 
     It serves all tools where it is mounted, and each toolset one segment below. If the host
     leaves the mount's path in the request without setting `root_path`, give it as `prefix`.
-    `identify` names each request's caller, from its headers and toolset.
+    The workspace's `access` applies. `identify` may then name each request's caller, from its
+    headers and toolset.
 
     Leaving the block ends open streams, and gives calls in flight a short time to finish.
     """
     async with open_background() as nursery:
-        endpoint = Endpoint(runtime, nursery, prefix, identify)
-        yield Guard(endpoint, runtime)
+        gate = Gate(runtime, nursery, mount=prefix.rstrip("/"))
+        endpoint = Endpoint(runtime, nursery, prefix, gate, identify)
+        yield Observed(Guard(endpoint, runtime, gate), runtime, route="/mcp")
         await endpoint.drain()

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, MutableMapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import trio
 
@@ -46,12 +46,13 @@ class Refusal(RpcError):
 class Exchange:
     """A request, and the means to answer it once."""
 
-    __slots__ = ("_receive", "_send", "_unread", "headers", "reply_headers")
+    __slots__ = ("_receive", "_send", "_stage", "_unread", "headers", "reply_headers")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = send
         self._unread = True
+        self._stage: Literal["unanswered", "streaming", "answered"] = "unanswered"
         self.headers = _read_headers(scope["headers"])
         self.reply_headers: list[Header] = []
 
@@ -107,15 +108,24 @@ class Exchange:
         Cancelling the scope that this yields ends the stream cleanly.
         """
         headers = [*self.reply_headers, *_EVENT_STREAM]
+        self._stage = "answered"
         # Before the watch begins: a client that has already left must not cancel the `yield`.
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        self._stage = "streaming"
         async with open_background() as background:
             background.start_soon(self._cancel_on_disconnect, background.cancel_scope)
-            with trio.CancelScope() as writing:
+            with trio.CancelScope() as writing:  # noqa: ASYNC100
                 yield writing
+            self._stage = "answered"
             # Shielded, because a server reports a finished response as a disconnect.
             with trio.CancelScope(shield=True):
                 await self._send({"type": "http.response.body"})
+
+    async def wind_up(self) -> bool:
+        """After a cancellation, end any open stream. Say whether an answer has been begun."""
+        if self._stage == "streaming":
+            await self._send({"type": "http.response.body"})
+        return self._stage != "unanswered"
 
     async def write(self, events: bytes) -> None:
         """Send part of a stream."""
@@ -126,6 +136,7 @@ class Exchange:
         scope.cancel()
 
     async def _send_whole(self, status: int, headers: list[Header], body: bytes) -> None:
+        self._stage = "answered"
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 

@@ -5,7 +5,10 @@ from typing import TypeAlias
 
 import trio
 
-from crank.mcp.dispatcher import Dispatcher
+from crank.access.denials import Denied
+from crank.access.gate import Gate
+from crank.access.resource import WELL_KNOWN
+from crank.mcp.dispatcher import MAX_BATCH, Dispatcher
 from crank.mcp.http.asgi import Exchange, Receive, Refusal, Scope, Send
 from crank.mcp.http.legacy import LegacyTransport
 from crank.mcp.http.modern import ModernTransport
@@ -25,7 +28,7 @@ from crank.mcp.wire import (
     read_message,
 )
 from crank.mcp.work import Peer
-from crank.protocols.jsontext import Json
+from crank.protocols.jsontext import Json, encode
 from crank.runtime.core import Runtime
 from crank.runtime.requests import LOCAL_CALLER
 from crank.store.database import StoreUnavailable
@@ -37,11 +40,6 @@ _METHODS = b"POST, GET, DELETE, OPTIONS"
 _RETRY_SOON = [(b"retry-after", b"1")]
 
 
-async def anyone(headers: Mapping[str, str], toolset: str | None) -> str:
-    """Open access: every request is the local caller's."""
-    return LOCAL_CALLER
-
-
 class Endpoint:
     """An ASGI app that serves all tools at `prefix`, and a toolset at `prefix/NAME`.
 
@@ -49,10 +47,16 @@ class Endpoint:
     """
 
     def __init__(
-        self, runtime: Runtime, nursery: trio.Nursery, prefix: str, identify: Identify
+        self,
+        runtime: Runtime,
+        nursery: trio.Nursery,
+        prefix: str,
+        gate: Gate,
+        identify: Identify | None = None,
     ) -> None:
         self._runtime = runtime
         self._prefix = prefix.rstrip("/")
+        self._gate = gate
         self._identify = identify
         self._dispatcher = Dispatcher(runtime)
         self._modern = ModernTransport(self._dispatcher, nursery)
@@ -72,16 +76,59 @@ class Endpoint:
         exchange = Exchange(scope, receive, send)
         if "origin" in exchange.headers:
             _allow_origin(exchange)
+        path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        if scope["method"] == "OPTIONS":
+            await _answer_preflight(exchange)
+        elif WELL_KNOWN in path:
+            await self._describe(scope, exchange, path.replace(WELL_KNOWN, "", 1))
+        else:
+            try:
+                await self._admit(scope, exchange, self._toolset(path))
+            except Denied as denied:
+                code = INTERNAL_ERROR if denied.status == 503 else INVALID_REQUEST
+                refusal = Refusal(denied.status, denied.message, code=code, headers=denied.headers)
+                await _refuse(exchange, None, refusal)
+
+    def _toolset(self, path: str) -> str | None:
+        return path.removeprefix(self._prefix).strip("/") or None
+
+    async def _describe(self, scope: Scope, exchange: Exchange, path: str) -> None:
+        metadata = self._gate.metadata(scope, self._toolset(path))
+        is_ours = not path.strip("/") or f"{path}/".startswith(f"{self._prefix}/")
+        if metadata is None or not is_ours or scope["method"] not in ("GET", "HEAD"):
+            await _refuse(exchange, None, Refusal(404, "There is no OAuth metadata here."))
+        else:
+            await exchange.reply(200, encode(metadata))
+
+    async def _admit(self, scope: Scope, exchange: Exchange, toolset: str | None) -> None:
+        # The caller comes first, so that a stranger cannot learn which toolsets exist.
+        admission = await self._gate.authenticate(scope, toolset)
+        held = self._gate.hold(admission)
+        try:
+            with held:
+                await self._answer(scope, exchange, admission.caller, toolset)
+        finally:
+            self._gate.release(held)
+        if held.cancelled_caught and not await exchange.wind_up():
+            raise self._gate.withdrawn(scope, toolset)
+
+    async def _answer(
+        self, scope: Scope, exchange: Exchange, caller: str, toolset: str | None
+    ) -> None:
         method, value = scope["method"], None
         try:
-            if method == "OPTIONS":
-                await _answer_preflight(exchange)
-                return
-            peer = await self._peer(scope, exchange)
+            if self._identify is not None:
+                caller = await self._identify(exchange.headers, toolset)
+            self._gate.spend(scope, toolset, caller)
+            if toolset is not None and not self._runtime.has_toolset(toolset):
+                raise Refusal(404, f"There is no toolset {brief(toolset)}. Check the URL's path.")
+            peer = Peer(caller, toolset, anonymous=caller == LOCAL_CALLER)
             if method == "POST":
                 accepts = check_post(exchange.headers)
                 value = parse_json(await exchange.read_body())
                 self._check_open()
+                if isinstance(value, list) and 1 < len(value) <= MAX_BATCH:
+                    self._gate.spend(scope, toolset, caller, len(value) - 1)
                 await self._post(exchange, accepts, value, peer)
             else:
                 self._check_open()
@@ -92,15 +139,6 @@ class Endpoint:
             reason = "The gateway's store is unavailable. Try again shortly."
             refusal = Refusal(503, reason, code=INTERNAL_ERROR, headers=_RETRY_SOON)
             await _refuse(exchange, value, refusal)
-
-    async def _peer(self, scope: Scope, exchange: Exchange) -> Peer:
-        path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        toolset = path.removeprefix(self._prefix).strip("/") or None
-        # The caller comes first, so that a stranger cannot learn which toolsets exist.
-        caller = await self._identify(exchange.headers, toolset)
-        if toolset is not None and not self._runtime.has_toolset(toolset):
-            raise Refusal(404, f"There is no toolset {brief(toolset)}. Check the URL's path.")
-        return Peer(caller, toolset, anonymous=caller == LOCAL_CALLER)
 
     def _check_open(self) -> None:
         if self._closing:
@@ -157,7 +195,7 @@ def _allow_origin(exchange: Exchange) -> None:
         (b"access-control-allow-origin", exchange.headers["origin"].encode("latin-1")),
         (
             b"access-control-expose-headers",
-            b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate",
+            b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After, X-Request-Id",
         ),
         (b"vary", b"Origin"),
     )

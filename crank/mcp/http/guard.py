@@ -4,6 +4,7 @@ from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from crank.access.gate import Gate, address_of
 from crank.mcp.http.asgi import AsgiApp, Exchange, Receive, Refusal, Scope, Send
 from crank.mcp.wire import brief, encode_error
 from crank.runtime.core import Runtime
@@ -14,22 +15,28 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 class Guard:
     """Wraps an ASGI app, and turns away requests and WebSockets from foreign hosts and origins."""
 
-    def __init__(self, app: AsgiApp, runtime: Runtime, own_host: str = "localhost") -> None:
+    def __init__(
+        self, app: AsgiApp, runtime: Runtime, gate: Gate, own_host: str = "localhost"
+    ) -> None:
         self._app = app
         self._runtime = runtime
+        self._gate = gate
         self._own_host = own_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         fault = None if scope["type"] == "lifespan" else self._fault(scope)
         if fault is None:
             await self._app(scope, receive, send)
-        elif scope["type"] == "websocket":
+            return
+        self._runtime.store.audit.deny("unknown", "/", "foreign_site", address_of(scope))
+        if scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # before the handshake ends, this is a 403
         else:
             await Exchange(scope, receive, send).reply(403, encode_error(None, Refusal(403, fault)))
 
     def _fault(self, scope: Scope) -> str | None:
-        access = self._runtime.workspace.access
+        access = self._runtime.services.configuration.catalog.access
+        public_url = self._gate.public_url or ""
         host, origins = "", []
         for name, value in scope["headers"]:
             if name == b"host":
@@ -37,10 +44,10 @@ class Guard:
             elif name == b"origin":
                 origins.append(value.decode("latin-1"))
         # A browser always names the host; a load balancer's HTTP/1.0 probe may not.
-        if host and not _allows_host(host, self._own_host, *access.allowed_hosts):
+        if host and not _allows_host(host, public_url, self._own_host, *access.allowed_hosts):
             return f"The host {brief(host)} is not allowed. Add it to access.allowed_hosts."
         for origin in origins:
-            if not _allows_origin(origin, host, *access.allowed_origins):
+            if not _allows_origin(origin, host, public_url, *access.allowed_origins):
                 return (
                     f"The origin {brief(origin)} is not allowed. Add it to access.allowed_origins."
                 )
@@ -48,12 +55,13 @@ class Guard:
 
 
 @lru_cache(maxsize=256)
-def _allows_host(host: str, *allowed: str) -> bool:
+def _allows_host(host: str, public_url: str, *allowed: str) -> bool:
     _, name, port = _split(host)
     # Rebinding needs a name that its author controls, so any plain address is safe.
     if name == "localhost" or _is_address(name) or "*" in allowed:
         return True
-    return any(
+    # A proxy may pass the public name on with any port.
+    return _matches(name, _split(public_url)[1]) or any(
         _matches(name, pattern) and wanted_port in (None, port)
         for _, pattern, wanted_port in map(_split, allowed)
     )
