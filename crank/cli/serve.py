@@ -1,13 +1,32 @@
 """`crank serve`."""
 
+import os
 import socket
+import sys
+from functools import partial
 from pathlib import Path
 
 import click
+import trio
 
+from crank.access.resource import MCP_PATH
+from crank.access.settings import URL_ADVICE, is_plain_url
+from crank.admin.options import AdminOptions
+from crank.admin.token import AdminToken, BadAdminToken
 from crank.cli.common import run, workspace_options
-from crank.cli.process import log_level_option, prepare_process, stop_signals, tune_collector
+from crank.cli.process import (
+    cancel_on_interrupt,
+    log_format_option,
+    log_level_option,
+    prepare_process,
+    stop_signals,
+    tune_collector,
+)
+from crank.server.exposure import Exposure, server_context
 from crank.server.listening import DEFAULT_HOST, DEFAULT_PORT, Address, CannotListen, resolve
+from crank.server.workers import MAX_WORKERS, Worker, Workers
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -25,40 +44,137 @@ from crank.server.listening import DEFAULT_HOST, DEFAULT_PORT, Address, CannotLi
     is_flag=True,
     help="Listen beyond loopback although callers need no credential.",
 )
+@click.option(
+    "--read-only-config",
+    is_flag=True,
+    help="Refuse edits of the workspace from the admin API and the UI.",
+)
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", type=_FILE, help="Its PEM key, if in a file of its own.")
+@click.option(
+    "--public-url",
+    metavar="URL",
+    help="Where callers reach the gateway, if behind a proxy. [default: access.public_url]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    default=1,
+    show_default=True,
+    help="Processes that share the port. Each uses one core.",
+)
+@click.option(
+    "--drain-timeout",
+    type=click.FloatRange(0, 86_400),
+    metavar="SECONDS",
+    default=15,
+    show_default=True,
+    help="At shutdown, the wait for jobs that no other process could carry on.",
+)
 @log_level_option
+@log_format_option
 def command(
-    workspace: Path, store: str | None, host: str, port: int, allow_anonymous: bool, log_level: str
+    workspace: Path,
+    store: str | None,
+    host: str,
+    port: int,
+    allow_anonymous: bool,
+    read_only_config: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    public_url: str | None,
+    workers: int,
+    drain_timeout: float,
+    log_level: str,
+    log_format: str,
 ) -> None:
     """Run the gateway over HTTP, until SIGTERM or Ctrl-C."""
-    prepare_process(log_level)
+    prepare_process(log_level, log_format)
+    if public_url and not is_plain_url(public_url):
+        raise click.BadParameter(URL_ADVICE, param_hint="--public-url")
+    if workers > 1:
+        _check_workers(store)
     try:
+        admin = AdminOptions(AdminToken.from_environ(os.environ), read_only_config)
         address = resolve(host)
-        if not (address.is_loopback or allow_anonymous):
-            raise CannotListen(
-                f"Access is open, so anyone who can reach {host} could call every tool. "
-                "Keep to a loopback address, or add --allow-anonymous."
-            )
+        exposure = Exposure(
+            allow_anonymous=allow_anonymous,
+            tls=server_context(tls_cert, tls_key),
+            public_url=public_url and public_url.rstrip("/"),
+        )
+        if exposure.requires_credentials(address):
+            _check_access(workspace, address, exposure)
         # Before the runtime opens: a gateway that cannot listen must take over no sessions.
         listening = address.listen(port)
-    except CannotListen as error:
+    except (CannotListen, BadAdminToken) as error:
         raise click.UsageError(str(error)) from None
+    serve = partial(
+        run, _serve, workspace, store, address, listening, admin, exposure, drain_timeout
+    )
     with listening:
-        run(_serve, workspace, store, address, listening)
+        if workers > 1:
+            sys.exit(Workers(workers, serve, listening, drain_timeout).run())
+        serve(None)
+
+
+def _check_workers(store: str | None) -> None:
+    from crank.store.opening import IN_MEMORY
+
+    if not hasattr(os, "fork"):
+        raise click.UsageError("--workers needs fork, which this system lacks. Run several nodes.")
+    if store in IN_MEMORY:
+        raise click.UsageError(
+            "Workers cannot share a store in memory. Leave out --store, or --workers."
+        )
+
+
+def _check_access(workspace: Path, address: Address, exposure: Exposure) -> None:
+    from crank.protocols.registry import Protocols
+    from crank.workspace.loading import load_workspace
+
+    loaded = load_workspace(workspace, Protocols(()))
+    # With an error the mode may be misread, and opening the runtime will report the error.
+    if not any(problem.severity == "error" for problem in loaded.problems):
+        exposure.check(address, loaded.workspace.access.mode)
 
 
 async def _serve(
-    workspace: Path, store: str | None, address: Address, listening: socket.socket
+    workspace: Path,
+    store: str | None,
+    address: Address,
+    listening: socket.socket,
+    admin: AdminOptions,
+    exposure: Exposure,
+    drain_timeout: float,
+    worker: Worker | None,
 ) -> None:
+    from crank.mcp.background import open_background
     from crank.runtime.opening import open_runtime
-    from crank.server.app import MCP_PATH
     from crank.server.gateway import serve_on
 
-    async with open_runtime(workspace, store=store) as runtime:
+    others = worker.siblings.gather if worker else None
+    async with open_runtime(workspace, store=store) as runtime, open_background() as nursery:
+        if worker:
+            await nursery.start(worker.siblings.serve, runtime.metrics.snapshot)
         with stop_signals() as signals:
-            async with serve_on(runtime, address, listening) as url:
+            async with serve_on(runtime, address, listening, admin, exposure, others) as url:
                 tune_collector()
+                public = (
+                    exposure.public_url or runtime.services.configuration.catalog.access.public_url
+                )
                 count = len(runtime.tools())
                 tools = "1 tool" if count == 1 else f"{count} tools"
-                click.echo(f"Crank is serving {tools} at {url}{MCP_PATH}", err=True)
+                lines = [f"The web UI is at {admin.token.link(public or url)}"]
+                if public:
+                    lines.append(f"Callers connect to {public}{MCP_PATH}")
+                lines.append(f"Crank is serving {tools} at {url}{MCP_PATH}")
+                announce = worker.report_serving if worker else partial(click.echo, err=True)
+                announce("\n".join(lines))
                 await anext(signals)
-                click.echo("Shutting down.", err=True)
+                if worker is None:
+                    click.echo("Shutting down.", err=True)
+                # Still serving, so that the jobs that are waited for can be read meanwhile.
+                async with trio.open_nursery() as draining:
+                    draining.start_soon(cancel_on_interrupt, signals, draining.cancel_scope)
+                    await runtime.drain(drain_timeout)
+                    draining.cancel_scope.cancel()

@@ -20,7 +20,7 @@ def health_routes(runtime: Runtime, closing: trio.Event) -> Blueprint:
 
     @routes.get("/readyz")
     async def readyz() -> ResponseReturnValue:
-        if closing.is_set():
+        if closing.is_set() or runtime.services.node.is_draining:
             return {"status": "shutting_down"}, 503
         try:
             with trio.fail_after(PING_TIMEOUT):

@@ -88,9 +88,9 @@ class Nodes:
     async def collect(self, node: str) -> list[Letter]:
         """Wait for a node's letters, and take them. None is ever taken twice."""
         while not await self._has_mail(node):
-            if wake_up := self._wake_ups.get(node):
+            if node in self._wake_ups:
                 with trio.move_on_after(_LISTENING_POLL):
-                    await wake_up.wait()
+                    await self._wake_ups[node].wait()
             else:
                 busy = trio.current_time() - self._last_mail_at < _BUSY_FOR
                 await trio.sleep(_BUSY_POLL if busy else _IDLE_POLL)
@@ -112,8 +112,8 @@ class Nodes:
                 node, lambda: self._wake_ups.setdefault(node, trio.Event()).set()
             )
         finally:
-            if wake_up := self._wake_ups.pop(node, None):
-                wake_up.set()
+            if node in self._wake_ups:
+                self._wake_ups.pop(node).set()
 
     async def sweep(self) -> None:
         """Forget the nodes that went long ago, and mail that nobody took."""

@@ -59,9 +59,9 @@ class Store:
 async def open_store(url: str, max_bytes: int) -> AsyncIterator[Store]:
     """Open and migrate a store: `memory`, `postgresql://…`, `sqlite:///PATH` or a plain path."""
     if url in IN_MEMORY:
-        backend = open_backend(url, max_bytes)
+        backend = _prepare(url, max_bytes)
     else:
-        backend = await trio.to_thread.run_sync(open_backend, url, max_bytes)
+        backend = await trio.to_thread.run_sync(_prepare, url, max_bytes)
     database = Database(backend)
     try:
         async with trio.open_nursery() as nursery:
@@ -81,12 +81,8 @@ async def _serve_writes(database: Database, scope: trio.CancelScope) -> None:
         await database.serve_writes()
 
 
-def open_backend(url: str, max_bytes: int) -> Backend:
-    """Connect and migrate. This blocks, and the caller disposes of the engine."""
-    try:
-        backend = _backend(url, max_bytes)
-    except OSError as error:
-        raise StoreUnavailable(f"{error.filename}: {error.strerror}") from None
+def _prepare(url: str, max_bytes: int) -> Backend:
+    backend = backend_for(url, max_bytes)
     try:
         migrate(backend)
     except StoreUnavailable:
@@ -95,7 +91,8 @@ def open_backend(url: str, max_bytes: int) -> Backend:
     return backend
 
 
-def _backend(url: str, max_bytes: int) -> Backend:
+def backend_for(url: str, max_bytes: int) -> Backend:
+    """Return the backend that a URL names, not yet migrated. The caller disposes of its engine."""
     if url in IN_MEMORY:
         return SqliteBackend(None, max_bytes)
     if url.lower().startswith(_POSTGRES):
@@ -103,7 +100,10 @@ def _backend(url: str, max_bytes: int) -> Backend:
     path = sqlite_path(url)
     if path is None:
         raise StoreUnavailable("its URL must be `sqlite:///PATH`, `postgresql://…` or `memory`")
-    return SqliteBackend(path, max_bytes)
+    try:
+        return SqliteBackend(path, max_bytes)
+    except OSError as error:
+        raise StoreUnavailable(f"{error.filename}: {error.strerror}") from None
 
 
 def sqlite_path(url: str) -> Path | None:
