@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from quart import Blueprint, Response, request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from crank.access.gate import Gate
 from crank.admin.context import Admin
 from crank.admin.errors import ApiError, bad_request
 from crank.admin.openapi import describe
@@ -29,7 +30,7 @@ _HEADERS = {
 
 
 async def _openapi(admin: Admin, given: JsonObject) -> JsonObject:
-    return describe(ROUTES, request.root_url.rstrip("/") + PREFIX)
+    return describe(ROUTES, (admin.gate.public_url or request.root_url).rstrip("/") + PREFIX)
 
 
 ROUTES = [
@@ -44,9 +45,9 @@ ROUTES = [
 ]
 
 
-def admin_routes(runtime: Runtime, options: AdminOptions) -> Blueprint:
+def admin_routes(runtime: Runtime, gate: Gate, options: AdminOptions) -> Blueprint:
     """Return all that is under `/api/v1`. Without the token, even a wrong address is a 401."""
-    admin = Admin(runtime, options.read_only_config)
+    admin = Admin(runtime, gate, options.read_only_config)
     routes = Blueprint("admin", __name__, url_prefix=PREFIX)
     routes.record_once(lambda state: state.app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES))
 

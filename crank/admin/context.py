@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from crank.access.gate import Gate
 from crank.admin.editing.editor import Editor
 from crank.admin.errors import ApiError
 from crank.protocols.jsontext import Json
@@ -15,8 +16,9 @@ ADMIN = "admin"
 class Admin:
     """A runtime as its administrator sees it."""
 
-    def __init__(self, runtime: Runtime, read_only_config: bool) -> None:
+    def __init__(self, runtime: Runtime, gate: Gate, read_only_config: bool) -> None:
         self.runtime = runtime
+        self.gate = gate
         self.configuration = runtime.services.configuration
         self.read_only_config = read_only_config or self.configuration.folder is None
         self.editor = Editor(runtime.services)

@@ -40,16 +40,18 @@ class _Uploaded(SourceDocuments):
         super().__init__(source)
         self._files = {str(folder / name): content for name, content in files.items()}
         self._folder = folder
+        # Files that were chosen one by one in a browser come without their folders.
+        self._is_flat = not any("/" in name for name in files)
 
     async def read(self, location: str) -> bytes:
         if _REMOTE.match(location):
             return await super().read(location)
         await trio.lowlevel.checkpoint()
-        # A browser sends the files' names without their folders.
         name = Path(location).name
-        for candidate in (location, str(self._folder / name)):
-            if candidate in self._files:
-                return self._files[candidate]
+        if self._is_flat:
+            location = str(self._folder / name)
+        if location in self._files:
+            return self._files[location]
         raise BadDescription(f"It refers to {name}, which is not in the upload. Add that file.")
 
 

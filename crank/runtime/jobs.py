@@ -77,18 +77,18 @@ class JobDesk(Desk[AsyncJobHandle]):
             raise _expired()
         return record
 
-    async def status(self, claim: Claim, wait: float) -> JsonObject:
+    async def status(self, claim: Claim, wait: float, max_bytes: int) -> JsonObject:
         """Answer `_status`."""
         record = await self.watch(claim, wait)
         payload = brief(record) | {"progress": record.progress}
         if record.error:
-            room = room_beside(payload | {"error": 0}, self._max_bytes(record))
+            room = room_beside(payload | {"error": 0}, max_bytes)
             payload["error"] = fit_error(record.error, room)
         return payload
 
-    async def result(self, claim: Claim, wait: float) -> Outcome:
+    async def result(self, claim: Claim, wait: float, max_bytes: int | None = None) -> Outcome:
         """Answer `_result`."""
-        return await self._outcome(await self.watch(claim, wait))
+        return await self._outcome(await self.watch(claim, wait), max_bytes)
 
     async def follow(self, claim: Claim, sink: EventSink) -> Outcome:
         """Wait for a job's end, telling a sink how it goes. Abandoning this leaves it running."""
@@ -113,7 +113,7 @@ class JobDesk(Desk[AsyncJobHandle]):
         answer = await self.ask(claim, "cancel")
         return _record(answer["record"]), answer["won"]
 
-    async def _outcome(self, record: AsyncJobHandle) -> Outcome:
+    async def _outcome(self, record: AsyncJobHandle, max_bytes: int | None = None) -> Outcome:
         if record.is_live:
             raise ToolError(
                 "result_not_ready",
@@ -131,7 +131,7 @@ class JobDesk(Desk[AsyncJobHandle]):
         if packed is None:
             raise _expired()
         result = await sized(len(packed), Result.unpack, packed)
-        return await result.outcome(self._max_bytes(record), record.id)
+        return await result.outcome(max_bytes or self._max_bytes(record), record.id)
 
     def _max_bytes(self, record: AsyncJobHandle) -> int:
         bound = self.services.configuration.catalog.operations.get(record.operation)

@@ -35,7 +35,7 @@ def assemble(
     web = create_web_app()
     web.register_blueprint(health_routes(runtime, closing))
     web.register_blueprint(metrics_routes(runtime, admin.token, other_workers))
-    web.register_blueprint(admin_routes(runtime, admin))
+    web.register_blueprint(admin_routes(runtime, gate, admin))
     web.register_blueprint(ui_routes())
     routed = ConsoleEndpoint(runtime, gate, closing).ahead_of(route(mcp, web))
     return exposing_streams(Observed(Guard(routed, runtime, gate, own_host), runtime))

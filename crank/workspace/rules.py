@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import reduce
 
 from crank.protocols.errors import ConfigError, KeyPath
 from crank.protocols.secrets import looks_secret
@@ -38,6 +39,11 @@ _MODES_THAT_USE = {
     "overflow": (_SESSION,),
     "idle_timeout": (_SESSION,),
     "max_lifetime": (_SESSION,),
+}
+_MODES_BY_PATH: dict[KeyPath, tuple[ExecutionMode, ...]] = {
+    **{("streaming", key): modes for key, modes in _MODES_THAT_USE.items()},
+    ("job",): (_JOB,),
+    ("retention",): (_UNARY, _SESSION, _JOB),
 }
 _CRANKS_ARGUMENT = {_WINDOW: "collect", _SESSION: "collect", _JOB: "idempotency_key"}
 _DEFAULTS = ExecutionConfig()
@@ -118,18 +124,19 @@ def check_operation(operation: Operation) -> Iterator[Problem]:
             )
 
 
+def ignored_settings(mode: ExecutionMode) -> list[KeyPath]:
+    """Return the keys under `execution` that have no effect in a mode."""
+    return [path for path, modes in _MODES_BY_PATH.items() if mode not in modes]
+
+
 def check_effects(execution: ExecutionConfig) -> Iterator[Problem]:
     """Warn of settings that the mode ignores."""
     streaming = execution.streaming
-    changed: dict[KeyPath, tuple[ExecutionMode, ...]] = {
-        ("streaming", key): modes
-        for key, modes in _MODES_THAT_USE.items()
-        if getattr(streaming, key) != getattr(_DEFAULTS.streaming, key)
+    changed = {
+        path: modes
+        for path, modes in _MODES_BY_PATH.items()
+        if reduce(getattr, map(str, path), execution) != reduce(getattr, map(str, path), _DEFAULTS)
     }
-    if execution.job != _DEFAULTS.job:
-        changed["job",] = (_JOB,)
-    if execution.retention is not None:
-        changed["retention",] = (_UNARY, _SESSION, _JOB)
     sampled = streaming.aggregation == AggregationMode.SUMMARY_PLUS_SAMPLES
     for path, modes in changed.items():
         if execution.mode not in modes:

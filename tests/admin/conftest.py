@@ -2,6 +2,9 @@ import pytest
 
 from fixtures.rest import serve_rest
 from tests.administration import administer
+from tests.stores import postgres, store_url
+
+__all__ = ["postgres", "store_url"]
 
 MAIN = """\
 # The shop's gateway.

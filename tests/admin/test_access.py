@@ -108,10 +108,10 @@ async def test_keys_are_shown_once_and_audited(admin):
     assert rotated["secret"] not in (await admin.send("GET", "/keys")).text
     assert (await admin.ok("POST", "/keys/bot/revoke"))["status"] == "revoked"
     await admin.refused(404, "POST", "/keys/other/revoke")
-    first = await admin.ok("GET", "/audit", limit=3)
-    rest = await admin.ok("GET", "/audit", cursor=first["next_cursor"])
+    first = await admin.ok("GET", "/audit", action="key", limit=2)
+    rest = await admin.ok("GET", "/audit", action="key", cursor=first["next_cursor"])
     actions = [each["action"] for each in first["entries"] + rest["entries"]]
-    assert actions == ["key.revoked", "key.rotated", "key.created", "toolset.created"]
+    assert actions == ["key.revoked", "key.rotated", "key.created"]
 
 
 def test_a_token_is_trimmed_and_a_blank_one_is_no_token():

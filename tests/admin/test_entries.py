@@ -22,7 +22,7 @@ async def test_an_edit_changes_one_line_and_is_served_at_once(admin, folder):
     assert response.json() == await admin.ok("GET", "/operations/get_order")
     assert (folder / "crank.yaml").read_text() == before.replace("one order", "any order")
     assert admin.runtime.tool("get_order").listing["description"] == "Fetch any order."
-    (entry,) = (await admin.ok("GET", "/audit"))["entries"]
+    (entry,) = (await admin.ok("GET", "/audit", action="operation"))["entries"]
     assert (entry["action"], entry["subject"]) == ("operation.updated", "get_order")
 
 

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from crank.store.usage import UsageRecord
+from tests.administration import administer
 from tests.gateway import PATIENCE, until
 
 
@@ -86,7 +87,14 @@ async def test_a_drafts_job_keeps_to_the_drafts_budget(admin):
     assert (await admin.ok("GET", f"/jobs/{job}/result"))["result_id"] == job
 
 
-async def test_usage_is_added_up_by_time_tool_and_caller(admin):
+@pytest.fixture
+async def on_each_store(folder, environ, store_url):
+    async with administer(folder, environ=environ, store=store_url) as admin:
+        yield admin
+
+
+async def test_usage_is_added_up_by_time_tool_and_caller(on_each_store):
+    admin = on_each_store
     then = (admin.runtime.now() // 60 - 10) * 60
     records = [UsageRecord(then, "a", "unary", "x", n / 1000, 0, 10, "ok") for n in range(1, 101)]
     records += [

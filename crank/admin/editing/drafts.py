@@ -5,7 +5,7 @@ import binascii
 import re
 from collections.abc import Iterable, Mapping
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from crank.admin.editing.masking import unmask
 from crank.admin.editing.snapshot import SECTIONS, Entry, Snapshot
@@ -16,6 +16,7 @@ from crank.protocols.contract import ProtocolSpec
 from crank.protocols.jsontext import JsonObject
 from crank.protocols.yamltext import Document
 from crank.workspace.faults import quoted
+from crank.workspace.problems import Problem
 
 DESCRIPTIONS = "descriptions"
 
@@ -126,6 +127,7 @@ def _check_version(old: Entry | None, edit: JsonObject) -> None:
         raise not_found(f"There is no {what}.")
     if old is not None and version is None:
         message = f"The {what} exists. Choose another name, or send its `version` to change it."
-        raise ApiError(409, "already_exists", message, section=old.section, name=old.name)
+        taken = Problem((old.section, old.name), "this name is taken", "choose another")
+        raise ApiError(409, "already_exists", message, problems=[asdict(taken)])
     if version != (old and old.version):
         raise stale(f"The {what}")

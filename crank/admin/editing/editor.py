@@ -65,12 +65,19 @@ class Editor:
             finally:
                 catalog.release()
 
-    async def save(self, proposal: Proposal) -> None:
-        """Write a proposal and serve it, unless the workspace would have errors."""
+    @asynccontextmanager
+    async def saving(self, proposal: Proposal) -> AsyncIterator[None]:
+        """Write a proposal and serve it, unless the workspace would have errors.
+
+        Once the writing begins, neither that nor the block, which audits it, can be cancelled.
+        """
         async with self.trying(proposal) as catalog:
             if catalog.has_errors:
                 raise invalid_config(catalog.problems)
-        await trio.to_thread.run_sync(save, proposal, self._configuration.root)
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(save, proposal, self._configuration.root)
+            await self._configuration.reload()
+            yield
 
     async def runnable(self, draft: JsonObject) -> Catalog:
         """Return a draft's catalog, to be used at once. Work started from it outlives it."""

@@ -48,10 +48,7 @@ async def _delete(section: str, admin: Admin, given: JsonObject) -> JsonObject:
 async def _save(admin: Admin, draft: JsonObject) -> JsonObject:
     async with admin.editor.writing:
         proposal = await admin.editor.propose(draft)
-        # An edit that is made must be served and audited, though its author has left.
-        with trio.CancelScope(shield=True):
-            await admin.editor.save(proposal)
-            await admin.runtime.reload()
+        async with admin.editor.saving(proposal):
             for edit in draft["edits"]:
                 verb = "updated" if "version" in edit else "created"
                 verb = "deleted" if edit["settings"] is None else verb

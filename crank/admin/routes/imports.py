@@ -104,9 +104,7 @@ async def _import(admin: Admin, given: JsonObject) -> JsonObject:
                 else "No operation passes the filters and can become a tool."
             )
             raise ApiError(422, "nothing_to_import", cause, skipped=[*map(asdict, plan.skipped)])
-        with trio.CancelScope(shield=True):
-            await admin.editor.save(proposal)
-            await admin.runtime.reload()
+        async with admin.editor.saving(proposal):
             await admin.audit("upstream.imported", given["name"], operations=len(plan.imported))
     return _report(plan, before, proposal)
 

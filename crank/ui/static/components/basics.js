@@ -7,7 +7,6 @@ import { toast } from "./toast.js";
 
 const TONES = {
   running: "live",
-  created: "live",
   completed: "good",
   active: "good",
   ready: "good",

@@ -21,7 +21,9 @@ export function yamlBlock(text) {
     const [, start, key, rest] = line.match(/^(\s*(?:- )?)([\w.$-]+(?=:\s))?(.*)$/s);
     return [start, key && h("span.key", key), rest];
   });
-  return block(lines, text);
+  const element = block(lines, text);
+  element.classList.add("unwrapped");
+  return element;
 }
 
 function coloured(text, step) {

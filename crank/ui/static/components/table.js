@@ -2,6 +2,7 @@ import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { button } from "./basics.js";
+import { withCode } from "./problems.js";
 
 const ROWS_AT_ONCE = 100;
 
@@ -29,5 +30,5 @@ export function table(columns, rows) {
 /** A row's name, as a link if there is an `href`, over a line about it. */
 export const titled = (name, href, about) => [
   href ? h("a.name", { href }, name) : h("span.name", name),
-  about && h("div.about", { title: about }, about),
+  about && h("div.about", { title: about }, withCode(about)),
 ];

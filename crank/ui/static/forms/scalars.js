@@ -22,7 +22,11 @@ export function choiceControl(schema, value, set, { translated }) {
 
 export function textControl(schema, value, set, { rows, numeric }) {
   const placeholder = schema["x-secret"] ? "${env.NAME}" : asText(schema.default);
-  const read = (text) => (numeric && NUMBER.test(text.trim()) ? parseJson(text) : text);
+  const takesText = [schema.type].flat().includes("string");
+  const read = (text) => {
+    if (!numeric || !NUMBER.test(text.trim())) return text;
+    return takesText ? readAny(text.trim()) : parseJson(text);
+  };
   const text = value === null ? "" : asText(value);
   const attributes = { placeholder, rows: rows ?? (text.includes("\n") ? 4 : undefined) };
   return textInput(text, (typed) => set(typed ? read(typed) : undefined), attributes);

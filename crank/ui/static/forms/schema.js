@@ -68,7 +68,7 @@ function member(key, schema, value, set, at) {
     return foldout(label, () => control(schema, value, set, at), { ...about, open });
   }
   const rows = kind === "any" ? 3 : at.translated ? TALL_SETTINGS[key] : undefined;
-  const wide = Boolean(rows) || ["list", "mapping", "schema"].includes(kind);
+  const wide = Boolean(rows) || key === "url" || ["list", "mapping", "schema"].includes(kind);
   const element = control(schema, value, set, { ...at, rows });
   return field(label, element, { ...about, wide, code: !at.translated });
 }

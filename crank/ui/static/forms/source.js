@@ -6,6 +6,8 @@ import { t, word } from "../lib/i18n.js";
 import { mappingControl } from "./collections.js";
 import { field, foldout, textInput } from "./field.js";
 
+const HIDDEN = /(^|\/)\./;
+
 /** Edits `source` in place. `sourceRequest` turns it into what the API takes. */
 export function sourceFields(source, kinds, changed = () => {}) {
   const edit = (changes) => changed(Object.assign(source, changes));
@@ -21,11 +23,46 @@ export function sourceFields(source, kinds, changed = () => {}) {
       options.length > 0 && field(t("source.main"), picker, { help: t("source.main_help") }),
     );
   };
-  const onchange = ({ target: { files } }) => {
-    const likely = [...files].find(({ name }) => name.toLowerCase().endsWith(`.${source.kind}`));
-    edit({ files: [...files], main: (likely ?? files[0])?.name });
+  const onchange = ({ target }) => {
+    const files = [...target.files]
+      .map((file) => ({ file, name: file.webkitRelativePath.replace(/^.*?\//, "") || file.name }))
+      .filter(({ name }) => !HIDDEN.test(name))
+      .sort((a, b) => a.name.split("/").length - b.name.split("/").length);
+    const likely = files.find(({ name }) => name.toLowerCase().endsWith(`.${source.kind}`));
+    (target === chooseFiles ? chooseFolder : chooseFiles).value = "";
+    edit({ files, main: (likely ?? files[0])?.name });
     showMain();
   };
+  const chooseFiles = h("input", { type: "file", multiple: true, onchange });
+  const chooseFolder = h("input", { type: "file", webkitdirectory: true, onchange });
+  const headers = () =>
+    mappingControl(source.headers ?? {}, (value) => edit({ headers: value }), textInput);
+  showMain();
+  return h(
+    "div.fields",
+    field(
+      t("source.kind"),
+      select(kindOptions, source.kind, (kind) => edit({ kind })),
+    ),
+    field(t("upstream.name"), input("name", { required: true }), { required: true }),
+    field(t("source.files"), chooseFiles, { help: t("source.files_help") }),
+    field(t("source.folder"), chooseFolder, { help: t("source.folder_help") }),
+    main,
+      options.length > 0 && field(t("source.main"), picker, { help: t("source.main_help") }),
+    );
+  };
+  const onchange = ({ target }) => {
+    const files = [...target.files]
+      .map((file) => ({ file, name: file.webkitRelativePath.replace(/^.*?\//, "") || file.name }))
+      .filter(({ name }) => !HIDDEN.test(name))
+      .sort((a, b) => a.name.split("/").length - b.name.split("/").length);
+    const likely = files.find(({ name }) => name.toLowerCase().endsWith(`.${source.kind}`));
+    (target === chooseFiles ? chooseFolder : chooseFiles).value = "";
+    edit({ files, main: (likely ?? files[0])?.name });
+    showMain();
+  };
+  const chooseFiles = h("input", { type: "file", multiple: true, onchange });
+  const chooseFolder = h("input", { type: "file", webkitdirectory: true, onchange });
   const headers = () =>
     mappingControl(source.headers ?? {}, (value) => edit({ headers: value }), textInput);
   showMain();
@@ -51,7 +88,7 @@ export function sourceFields(source, kinds, changed = () => {}) {
 
 export async function sourceRequest({ kind, name, files = [], main, address, url, headers }) {
   const encoded = await Promise.all(
-    files.map(async (file) => ({ name: file.name, content: await base64Of(file) })),
+    files.map(async ({ name, file }) => ({ name, content: await base64Of(file) })),
   );
   const source = files.length ? main : address;
   return { kind, name: name.trim(), files: encoded, source, url, headers };

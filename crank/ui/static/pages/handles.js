@@ -65,7 +65,7 @@ export const JOBS = {
   }),
   columns: () => [[t("job.progress"), (job) => isLive(job.status) && progressView(job.progress)]],
   facts: (job) => [
-    [t("job.progress"), progressView(job.progress)],
+    [t("job.progress"), job.status !== "completed" && progressView(job.progress)],
     [
       t("job.upstream_cancelled"),
       job.status === "cancelled" && word("choice", job.upstream_cancelled),

@@ -1,7 +1,7 @@
 import { backLink, card, empty, facts, linkButton, modeBadge } from "../components/basics.js";
 import { pageHeader } from "../components/basics.js";
 import { select } from "../components/choices.js";
-import { problemList } from "../components/problems.js";
+import { problemList, withCode } from "../components/problems.js";
 import { table, titled } from "../components/table.js";
 import { toolList } from "../components/tools.js";
 import { textInput } from "../forms/field.js";
@@ -104,7 +104,7 @@ export async function operationPage({ name, capabilities, signal }) {
   );
   return [
     backLink(t("nav.operations"), "#/operations"),
-    pageHeader(name, operation.description, actions),
+    pageHeader(name, withCode(operation.description), actions),
     h(
       "div.with-side",
       card(t("test.title"), testBench(family, signal)),

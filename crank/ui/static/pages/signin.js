@@ -8,7 +8,7 @@ import { brand } from "../shell.js";
 
 export function signInPage(onSignedIn) {
   document.title = "Crank";
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const token = h("input", { type: "password", required: true, autocomplete: "off" });
   const outcome = h("div");
   const signIn = async () => {
     // A whole link may be pasted.

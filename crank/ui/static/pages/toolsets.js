@@ -33,7 +33,7 @@ export async function toolsetPage({ name, capabilities, signal }) {
     get("/state", {}, signal),
     name ? get(path`/toolsets/${name}`, {}, signal) : { settings: { tools: [] } },
   ]);
-  const keys = ["description", "discovery"];
+  const keys = Object.keys(capabilities.toolset_schema.properties).filter((key) => key !== "tools");
   const fields = [
     objectFields(capabilities.toolset_schema, entry.settings, () => {}, settingsAt("toolsets"), {
       keys,

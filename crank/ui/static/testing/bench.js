@@ -16,7 +16,7 @@ import { followSession } from "./session.js";
 export function testBench(family, signal, draft) {
   const { tools, actions } = family;
   const schemaOf = (action) => tools.find((tool) => tool.name === actions[action])?.inputSchema;
-  const first = ["call", "window", "start"].find((action) => action in actions);
+  const first = ["unary", "window", "start"].find((action) => action in actions);
   if (!first) return empty("warning", t("test.unavailable"), t("test.unavailable_help"));
   const outcome = h("div.stack.outcome");
   const given = argumentsForm(schemaOf(first));

@@ -32,6 +32,7 @@ export class Draft {
     this.chosen = this.settings.upstream ?? this.existing[0];
     this.fresh = { name: "", settings: { protocol } };
     this.source = {};
+    this.credentials = {}; // settings that no description holds
     this.found = null; // what the server read in the source
     this.offered = [];
     this.verdict = null;
@@ -73,7 +74,8 @@ export class Draft {
     const edit = (settings) => [{ section: "upstreams", name: this.upstream, settings }];
     if (this.origin === "existing") return { edits: [] };
     if (this.origin === "new") return { edits: edit(this.fresh.settings) };
-    return { edits: edit(this.found.upstreams[this.upstream]), files: this.found.files };
+    const described = this.found.upstreams[this.upstream];
+    return { edits: edit({ ...described, ...this.credentials }), files: this.found.files };
   }
 
   allEdits() {

@@ -73,8 +73,9 @@ class Wizard {
       STEPS.map((each, place) => this.stepButton(each, place)),
     );
     this.drawPreview();
+    scrollTo(0, 0);
     if (step === saveStep) this.report(this.draft.own(this.draft.verdict.problems), false);
-    Object.assign(this.body.querySelector("h2"), { tabIndex: -1 }).focus();
+    Object.assign(this.body.querySelector("h2"), { tabIndex: -1 }).focus({ preventScroll: true });
   }
 
   stepButton(step, place) {

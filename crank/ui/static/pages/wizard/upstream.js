@@ -4,6 +4,7 @@ import { modeBadge } from "../../components/basics.js";
 import { segmented, select, tiles } from "../../components/choices.js";
 import { withCode } from "../../components/problems.js";
 import { field, textInput } from "../../forms/field.js";
+import { objectFields, settingsAt } from "../../forms/schema.js";
 import { sourceFields, sourceRequest } from "../../forms/source.js";
 import { upstreamFields } from "../../forms/upstream.js";
 import { post } from "../../lib/api.js";
@@ -43,8 +44,14 @@ const ORIGINS = {
       h("p.help", withCode(t("upstream.secrets"))),
     ];
   },
-  description: (draft) =>
-    sourceFields(draft.source, draft.spec.imports, () => (draft.found = null)),
+  description(draft) {
+    const { source, spec, credentials } = draft;
+    const options = { keys: ["auth", "ws_security", "tls"] };
+    return [
+      sourceFields(source, spec.imports, () => (draft.found = null)),
+      objectFields(spec.upstream_schema, credentials, () => {}, settingsAt("upstreams"), options),
+    ];
+  },
 };
 
 export const upstreamStep = {
