@@ -41,12 +41,13 @@ PATIENCE = LEASE + 4 * RENEW_INTERVAL
 # Unasked-for writes are spaced out so that all actors together make about this many a second.
 BACKGROUND_WRITES = 200
 MIN_FLUSH_DELAY, MAX_FLUSH_DELAY = 0.1, 30.0
+FLUSH_BEAT = 0.1
 _LOOK_AGAIN = 0.02
 # A write that seemed to fail may yet leave a row owned by this node, with no actor. That is
 # looked for in this many rounds of taking over.
 _STRAY_ROUNDS = 15
 # Actors that are rebuilt from the store at once. Thousands would crowd out every other read.
-_REBUILDS = 2
+_REBUILDS = 8
 
 _is_handle = re.compile(r"[a-z]+_[0-9a-f]{32}").fullmatch
 
@@ -280,18 +281,19 @@ class Desk(Generic[RecordT]):
         node = self.services.node
         if not node.takes_over:
             return
-        holders = await node.holders()
-        found = await self.records.live_except_of({*holders, node.id})
-        if found:
-            holders = await node.holders()  # an owner may have joined or renewed meanwhile
-        orphans = {each.id: each for each in found if each.owner not in holders}
-        chosen = [orphans[handle] for handle in self._shares.choose(list(orphans), holders)]
-        wanted = [*await self._strays(), *chosen]
-        runnable = (
-            each for each in wanted if each.id not in self.residents and self._may_run(each)
-        )
-        for record in list(runnable)[: max(self._room(), 0)]:
-            self.host(Resident(self, record, node.id))
+        wanted = await self._orphans() + await self._strays()
+        room = self._room()
+        for record in wanted:
+            if room > 0 and record.id not in self.residents and self._may_run(record):
+                self.host(Resident(self, record, node.id))
+                room -= 1
+
+    async def _orphans(self) -> list[RecordT]:
+        node: Node = self.services.node
+        found = await self.records.live_except_of({*await node.holders(), node.id})
+        holders = await node.holders() if found else {}  # an owner may have joined meanwhile
+        share = self._shares.choose([it.id for it in found if it.owner not in holders], holders)
+        return [record for record in found if record.id in share]
 
     async def _strays(self) -> list[RecordT]:
         if not self._stray_rounds:
@@ -336,6 +338,7 @@ class Desk(Generic[RecordT]):
             else:
                 resident.owner = None if stored else resident.owner
                 resident.ended()
+        assert stored is not None
         return stored
 
     def _full(self, limit: str) -> ToolError:
@@ -384,7 +387,9 @@ class Desk(Generic[RecordT]):
         )
 
     def _flush_delay(self) -> float:
-        return min(max(len(self.residents) / BACKGROUND_WRITES, MIN_FLUSH_DELAY), MAX_FLUSH_DELAY)
+        delay = min(len(self.residents) / BACKGROUND_WRITES, MAX_FLUSH_DELAY)
+        # Brought forward to a beat that all actors share, so that their writes share a commit.
+        return max(delay - (trio.current_time() + delay) % FLUSH_BEAT, MIN_FLUSH_DELAY)
 
     async def fail_crashed(self, record: RecordT) -> None:
         """Write the failure that an actor could not."""
@@ -450,6 +455,8 @@ class Desk(Generic[RecordT]):
 
 
 async def _hand_over(resident: Resident[Any], grace: float) -> None:
-    with suppress(ActorGone, JournalUnavailable, trio.BrokenResourceError):
-        await resident.mailbox.ask_patiently(HandOver(grace))
-    await resident.gone.wait()
+    deadline = trio.current_time() + grace
+    while not resident.gone.is_set():  # the successor of an actor that crashes is asked again
+        with suppress(ActorGone, JournalUnavailable):
+            await resident.mailbox.ask_patiently(HandOver(deadline - trio.current_time()))
+            await resident.gone.wait()

@@ -65,8 +65,8 @@ def _copy_table(table: Table, reading: Connection, writing: Connection) -> int:
     )
     query = select(table).execution_options(yield_per=_LARGE_ROWS if is_large else _SMALL_ROWS)
     count = 0
-    for rows in reading.execute(query).mappings().partitions():
-        writing.execute(insert(table), rows)
+    for rows in reading.execute(query).partitions():
+        writing.execute(insert(table), [row._asdict() for row in rows])
         count += len(rows)
     return count
 

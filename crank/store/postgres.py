@@ -30,7 +30,7 @@ STATEMENT_TIMEOUT = 8
 _LONG_IDLE = 120
 
 # What the URL does not say. They find a server that has vanished without closing the connection.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "application_name": "crank",
     "connect_timeout": 3,
     "keepalives_idle": 3,
@@ -83,7 +83,7 @@ class PostgresBackend(Backend):
     parameter = "%s"
 
     def __init__(self, url: str) -> None:
-        self._parameters = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self._parameters: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
         self.engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,

@@ -100,7 +100,8 @@ async def test_all_recovers_from_an_outage_of_the_database_and_nothing_moves(tmp
                     assert (error["code"], error["retryable"]) == ("store_unavailable", True)
                 assert (await http.get(f"{node.url}/readyz")).status_code == 503
         finally:
-            await trio.to_thread.run_sync(postgres.start)
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(postgres.start)
         await workload.progress()
         await trio.sleep(SETTLING)
         assert [await cluster.holder_of(handle) for handle in held] == holders

@@ -85,7 +85,11 @@ async def test_a_message_is_sent_from_another_node_once(tmp_path, store_url):
             "operations": {
                 "chat": {
                     "upstream": "ws",
-                    "request": {"path": "/echo", "input": {"type": "object"}},
+                    "request": {
+                        "path": "/echo",
+                        "input": {"type": "object"},
+                        "message": "${args.message}",
+                    },
                     "execution": {"mode": "session"},
                 }
             },

@@ -69,7 +69,8 @@ async def test_pooled_connections_recover_from_a_restart(store, postgres):
             with pytest.raises(StoreUnavailable, match="not listening"):
                 await call()
     finally:
-        await trio.to_thread.run_sync(postgres.start)
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(postgres.start)
     assert await store.sessions.get(record.id) == record
 
 
