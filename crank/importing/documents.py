@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from ssl import SSLContext
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin, urlsplit
 
-import httpx
 import trio
 
 from crank.protocols.importing import BadDescription
 from crank.protocols.settings import MIB
+
+if TYPE_CHECKING:
+    import httpx  # imported late, since few gateways ever fetch a description
 
 MAX_DOCUMENT_BYTES = 64 * MIB
 MAX_TOTAL_BYTES = 256 * MIB
@@ -118,6 +121,8 @@ class SourceDocuments:
             raise BadDescription(f"Cannot read {location}: {cause}.") from error
 
     async def _fetch(self, location: str) -> bytes:
+        import httpx
+
         try:
             with trio.fail_after(FETCH_TIMEOUT):
                 async with httpx.AsyncClient(verify=self._tls, timeout=None) as client:
@@ -130,7 +135,7 @@ class SourceDocuments:
             cause = f"the request failed ({type(error).__name__})"
         raise BadDescription(f"Cannot fetch {shown(location)}: {cause}.")
 
-    async def _follow(self, client: httpx.AsyncClient, location: str) -> bytes:
+    async def _follow(self, client: "httpx.AsyncClient", location: str) -> bytes:
         url = location
         for _ in range(MAX_REDIRECTS + 1):
             own = self._headers if _origin(url) == _origin(self._source) else {}
@@ -143,10 +148,12 @@ class SourceDocuments:
 
     @cached_property
     def _tls(self) -> SSLContext:
+        import httpx
+
         return httpx.create_ssl_context()
 
 
-async def _body(response: httpx.Response, location: str) -> bytes:
+async def _body(response: "httpx.Response", location: str) -> bytes:
     if not response.is_success:
         hint = " Pass a credential with --header." if response.status_code in (401, 403) else ""
         raise BadDescription(f"{shown(location)} answered {response.status_code}.{hint}")
@@ -171,6 +178,8 @@ def _is_web(location: str) -> bool:
 
 
 def _origin(location: str) -> tuple[str, str, int | None] | None:
+    import httpx
+
     if not _is_web(location):
         return None
     url = httpx.URL(location)

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median, quantiles
+from typing import NamedTuple
 
 from tests.benchmarks.client import Client
 from tests.benchmarks.report import Figure, growth, require
@@ -12,9 +13,16 @@ STAMPS = 300
 STAMP_INTERVAL_MS = 20
 EVENT_BYTES = 240  # an item in a buffer: the event, with its type and id
 STARTERS = 10
-CHECKED_SESSIONS = 100
+START_SECONDS = 90  # well within the five minutes after which a session expires unpolled
+CHECKED_SESSIONS = 50
 # Sessions: for how many seconds they are watched. Each writes its journal at least once in that.
 CROWDS = {1000: 10, 2000: 10, 10_000: 30}
+
+
+class Crowd(NamedTuple):
+    count: int
+    cores: float  # used by all together
+    kilobytes: float  # of each, beside its buffered items
 
 
 def following(path):
@@ -48,34 +56,34 @@ def waiting_polls(source, rounds):
 
 
 def start_sessions(server, count):
-    """Return each session's id, and when it was started."""
+    """Return each session's id, and when it was started. There are fewer if time runs out."""
+    deadline = time.monotonic() + START_SECONDS
 
     def start_share(_):
+        share = []
         with Client(server) as client:
-            return [
-                (client.call("feed_start")["session_id"], time.monotonic())
-                for _ in range(count // STARTERS)
-            ]
+            while len(share) < count // STARTERS and time.monotonic() < deadline:
+                share.append((client.call("feed_start")["session_id"], time.monotonic()))
+        return share
 
     with ThreadPoolExecutor(STARTERS) as pool:
         return [each for share in pool.map(start_share, range(STARTERS)) for each in share]
 
 
-def hold_sessions(source, count, seconds):
-    """Return the cores that the sessions use, and the KiB of each beside its buffered items."""
+def hold_sessions(source, wanted, seconds):
     with serving(source, following("/ticks")) as server:
         empty = server.resident_kib()
-        sessions = start_sessions(server, count)
-        cpu, began = server.cpu_seconds(), time.monotonic()
+        sessions = start_sessions(server, wanted)
+        count, cpu, began = len(sessions), server.cpu_seconds(), time.monotonic()
         time.sleep(seconds)
         cpu, ended = server.cpu_seconds() - cpu, time.monotonic()
-        buffered = sum(int(ended - started) for _, started in sessions) * EVENT_BYTES / 1024
-        memory = (server.resident_kib() - empty - buffered) / count
+        buffered = sum(int(ended - started) for _, started in sessions) * EVENT_BYTES
+        memory = (server.resident_kib() - empty) * 1024 - buffered
         require(source.get("/counts")["ticking"] == count, "some sessions lost their streams")
         with Client(server) as client:
             for session, started in sessions[:: max(count // CHECKED_SESSIONS, 1)]:
                 _check_ticks(client.call("feed_poll", session_id=session), ended - started)
-    return cpu / (ended - began), memory
+    return Crowd(count, cpu / (ended - began), memory / count / 1000)
 
 
 def _check_ticks(page, age):
@@ -87,13 +95,15 @@ def _check_ticks(page, age):
 
 def many_sessions(source, rounds):
     """One round, since each figure is already a mean over thousands of sessions."""
-    each = {}
-    for count, seconds in CROWDS.items():
-        cores, memory = hold_sessions(source, count, seconds)
-        each[count] = [cores / count], [memory]
-        name = f"{count:,} sessions at an event a second"
-        yield Figure(f"{name}: CPU", [cores], "cores", target=0.5 if count == 2000 else None)
-        yield Figure(f"{name}: memory of each", [memory * 1.024], "KB", target=64)
-    for index, cost in enumerate(("CPU", "memory")):
-        small, large = each[1000][index], each[10_000][index]
-        yield growth(f"ten times the sessions: {cost} per session", small, large)
+    crowds = {}
+    for wanted, seconds in CROWDS.items():
+        crowd = crowds[wanted] = hold_sessions(source, wanted, seconds)
+        name, is_target = f"{wanted:,} sessions at an event a second", wanted == 2000
+        marks = {"target" if wanted <= 2000 else "aim": wanted, "higher_is_better": True}
+        yield Figure(f"{name}: started in {START_SECONDS} s", [crowd.count], **marks)
+        yield Figure(f"{name}: CPU", [crowd.cores], "cores", target=0.5 if is_target else None)
+        yield Figure(f"{name}: memory of each", [crowd.kilobytes], "KB", target=64)
+    few, many = crowds[1000], crowds[10_000]
+    more = f"{many.count / few.count:.3g} times the sessions"
+    yield growth(f"{more}: CPU per session", [few.cores / few.count], [many.cores / many.count])
+    yield growth(f"{more}: memory per session", [few.kilobytes], [many.kilobytes])

@@ -25,7 +25,9 @@ def test_numbers_and_numeric_strings_have_statistics_and_the_rest_top_values():
     assert fields["@"]["top"] == [{"value": "plain", "count": 1}]
 
 
-@given(st.lists(st.sampled_from(["7", "-2.5", "1e3", "9" * 30, "07", "1,2", "x", "y" * 101])))
+@given(
+    st.lists(st.sampled_from(["7", "-2.5", "1e3", "9" * 30, "07", "1,2", "7\n8", "", "y" * 101]))
+)
 def test_a_column_of_strings_is_summarised_as_if_it_were_mixed(strings):
     assert fields_of(strings, [None]) == fields_of([*strings, None])
 
