@@ -22,6 +22,7 @@ export function live(signal, every, load, draw) {
 
   async function refresh() {
     const turn = ++latest;
+    const started = performance.now();
     clearTimeout(timer);
     const outcome = await load().then(
       (data) => ({ data }),
@@ -30,7 +31,8 @@ export function live(signal, every, load, draw) {
     if (turn !== latest || signal.aborted) return;
     if (outcome.error) fail(outcome.error);
     else show(outcome.data);
-    if (every) timer = setTimeout(tick, every);
+    // A gateway that is slow to answer is asked less often.
+    if (every) timer = setTimeout(tick, every + 5 * (performance.now() - started));
   }
 
   function tick() {

@@ -41,7 +41,7 @@ export function trafficFigures({ total, series, step_seconds: step }) {
   ];
 }
 
-export function trafficCharts({ total, series: points }) {
+export function trafficCharts({ total, series: points, sampled_one_in: oneIn }) {
   if (!total.calls) return card(null, empty("usage", t("usage.none"), t("usage.none_help")));
   const calls = chart({
     label: t("usage.calls_chart"),
@@ -62,9 +62,8 @@ export function trafficCharts({ total, series: points }) {
       { label: "p95", tone: "second", value: (point) => point.p95_ms },
     ],
   });
-  return h(
-    "div.columns",
-    card(t("usage.calls_chart"), calls),
-    card(t("usage.latency_chart"), latency),
-  );
+  return [
+    h("div.columns", card(t("usage.calls_chart"), calls), card(t("usage.latency_chart"), latency)),
+    oneIn > 1 && h("p.help", t("usage.sampled", { n: oneIn })),
+  ];
 }

@@ -48,36 +48,6 @@ export function sourceFields(source, kinds, changed = () => {}) {
     field(t("source.files"), chooseFiles, { help: t("source.files_help") }),
     field(t("source.folder"), chooseFolder, { help: t("source.folder_help") }),
     main,
-      options.length > 0 && field(t("source.main"), picker, { help: t("source.main_help") }),
-    );
-  };
-  const onchange = ({ target }) => {
-    const files = [...target.files]
-      .map((file) => ({ file, name: file.webkitRelativePath.replace(/^.*?\//, "") || file.name }))
-      .filter(({ name }) => !HIDDEN.test(name))
-      .sort((a, b) => a.name.split("/").length - b.name.split("/").length);
-    const likely = files.find(({ name }) => name.toLowerCase().endsWith(`.${source.kind}`));
-    (target === chooseFiles ? chooseFolder : chooseFiles).value = "";
-    edit({ files, main: (likely ?? files[0])?.name });
-    showMain();
-  };
-  const chooseFiles = h("input", { type: "file", multiple: true, onchange });
-  const chooseFolder = h("input", { type: "file", webkitdirectory: true, onchange });
-  const headers = () =>
-    mappingControl(source.headers ?? {}, (value) => edit({ headers: value }), textInput);
-  showMain();
-  return h(
-    "div.fields",
-    field(
-      t("source.kind"),
-      select(kindOptions, source.kind, (kind) => edit({ kind })),
-    ),
-    field(t("upstream.name"), input("name", { required: true }), { required: true }),
-    field(t("source.files"), h("input", { type: "file", multiple: true, onchange }), {
-      help: t("source.files_help"),
-      wide: true,
-    }),
-    main,
     field(t("source.address"), input("address", { placeholder: "https://" }), {
       help: t("source.address_help"),
     }),
