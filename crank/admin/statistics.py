@@ -2,9 +2,10 @@
 
 Percentiles come from counts in classes of duration, each half as wide again as the one before,
 interpolated between a class's own shortest and longest call. Only unary calls count towards them:
-a window or a poll waits on purpose.
+a window or a poll waits on purpose. Of very many calls a sample is read, and its counts scaled up.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from crank.runtime.envelopes import timestamp
 from crank.store.schema import usage_records
 
 MAX_GROUPS = 200
+MAX_CALLS_READ = 100_000
 
 _CLASS_BOUNDS = [0.0005 * 1.5**power for power in range(32)]
 _UNTIMED = -1
@@ -70,20 +72,23 @@ def summarise(
     )
     # A cast truncates in one database and rounds in the other, and SQLite may lack floor().
     point = cast(func.round((column.at - start) / step - 0.499999), Integer)
-    calls = (
-        select(usage_records, speed.label("speed"), point.label("point"))
-        .filter_by(**filters)
-        .where(column.at >= start, column.at < start + step * points)
-        .subquery()
-    )
+    wanted = [column.at >= start, column.at < start + step * points]
+    wanted += (column[key] == value for key, value in filters.items())
+    found = connection.execute(select(func.count()).where(*wanted)).scalar_one()
+    one_in = max(math.ceil(found / MAX_CALLS_READ), 1)
+    if one_in > 1:
+        # Scattered by a hash: every nth call could fall in step with a pattern in the traffic.
+        wanted.append(column.id % 1_000_003 * 2_654_435_761 % 2**32 < 2**32 // one_in)
+    labelled = select(usage_records, speed.label("speed"), point.label("point"))
+    calls = labelled.where(*wanted).subquery()
 
     def grouped(*keys: str) -> list[Row[Any]]:
         groups = [calls.c[key] for key in (*keys, "outcome", "speed")]
         query = select(
             *groups,
-            func.count().label("calls"),
-            func.sum(calls.c["items"]).label("item_total"),
-            func.sum(calls.c.bytes).label("byte_total"),
+            (func.count() * one_in).label("calls"),
+            (func.sum(calls.c["items"]) * one_in).label("item_total"),
+            (func.sum(calls.c.bytes) * one_in).label("byte_total"),
             func.min(calls.c.duration).label("low"),
             func.max(calls.c.duration).label("high"),
         )
@@ -100,6 +105,7 @@ def summarise(
         callers[row.caller].add(row)
     return {
         "step_seconds": step,
+        "sampled_one_in": one_in,
         "total": total.to_json(),
         "errors": total.errors(),
         "series": [

@@ -159,3 +159,14 @@ def test_saving_keeps_a_link_and_a_files_mode(tmp_path):
     save(Proposal({}, {"link": b"new"}, {}), tmp_path)
     assert (tmp_path / "real").read_text() == "new"
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+
+
+async def test_oddly_spelled_numbers_stay_as_they_were_typed(admin, folder):
+    text = (
+        "operations:\n  odd:\n    upstream: shop\n    title: Old\n"
+        "    input: {type: object, properties: {n: {type: number, minimum: 0.50}}}\n"
+        "    request: {query: {version: 1.10, agent: 007}}\n"
+    )
+    (folder / "operations/odd.yaml").write_text(text)
+    assert (await change(admin, "/operations/odd", title="New")).status_code == 200
+    assert (folder / "operations/odd.yaml").read_text() == text.replace("Old", "New")

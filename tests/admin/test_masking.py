@@ -48,7 +48,7 @@ def test_a_secret_is_hidden_and_comes_back(section, settings):
         ("upstreams", {"protocol": "rest", "auth": {"type": "bearer", "token": "${file.t}"}}),
         ("upstreams", {"protocol": "rest", "headers": {"Authorization": "Bearer ${env.A}"}}),
         ("upstreams", {"protocol": "rest", "url": "https://${env.U}:${env.P}@example.com/?a=b"}),
-        ("operations", {"input": {"properties": {"password": {"type": "string"}}}}),
+        ("operations", {"input": {"anyOf": [{"properties": {"password": {"type": "string"}}}]}}),
         ("operations", {"request": {"body": {"password": "${args.password}"}}}),
         ("operations", {"request": {"styles": {"keys": {"style": "form"}}}}),
     ],

@@ -93,7 +93,7 @@ async def on_each_store(folder, environ, store_url):
         yield admin
 
 
-async def test_usage_is_added_up_by_time_tool_and_caller(on_each_store):
+async def test_usage_is_added_up_by_time_tool_and_caller(on_each_store, monkeypatch):
     admin = on_each_store
     then = (admin.runtime.now() // 60 - 10) * 60
     records = [UsageRecord(then, "a", "unary", "x", n / 1000, 0, 10, "ok") for n in range(1, 101)]
@@ -104,6 +104,7 @@ async def test_usage_is_added_up_by_time_tool_and_caller(on_each_store):
     ]
     for record in records:
         admin.runtime.store.usage.add(record)
+    await admin.runtime.store.usage.flush()
     usage = await admin.ok("GET", "/usage")
     assert [(p["calls"], p["errors"]) for p in usage["series"] if p["calls"]] == [(101, 1), (1, 0)]
     assert usage["total"]["p50_ms"] == pytest.approx(50, abs=1.5)
@@ -115,3 +116,7 @@ async def test_usage_is_added_up_by_time_tool_and_caller(on_each_store):
     ]
     only = await admin.ok("GET", "/usage", caller="y")
     assert [(each["name"], each["p50_ms"]) for each in only["callers"]] == [("y", None)]
+    monkeypatch.setattr("crank.admin.statistics.MAX_CALLS_READ", 30)
+    sampled = await admin.ok("GET", "/usage")
+    assert (usage["sampled_one_in"], sampled["sampled_one_in"]) == (1, 4)
+    assert sampled["total"]["calls"] == pytest.approx(102, abs=10)

@@ -102,8 +102,8 @@ def _apply(now: Snapshot, edit: JsonObject, protocols: Mapping[str, ProtocolSpec
     _check_version(old, edit)
     settings = edit["settings"]
     if settings is not None:
-        known = (old.settings, old.masked(protocols)) if old else (None, None)
-        settings = unmask(settings, *known, (section, name))
+        saved, shown = (old.settings, old.masked(protocols)) if old else (None, None)
+        settings = unmask(settings, saved, shown, (section, name))
     # A new operation goes beside its upstream.
     beside = old or now.entries("upstreams").get(str(settings.get("upstream")))
     file = beside.file if beside else next(iter(now.documents))

@@ -5,8 +5,10 @@ the name decides. A URL loses its user and password, and its secret-looking quer
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+
+import msgspec
 
 from crank.admin.errors import invalid_config
 from crank.protocols.contract import ProtocolSpec
@@ -41,6 +43,8 @@ def entry_schema(section: str, settings: Json, protocols: Mapping[str, ProtocolS
 
 def mask(value: Json, schema: JsonObject, secret: bool = False) -> Json:
     """Return settings as plain JSON, with `MASK` for each secret."""
+    if schema.get("x-notation") == "schema":  # published to every agent
+        return msgspec.to_builtins(value, enc_hook=_plain_number)
     if isinstance(value, dict):
         return {key: mask(each, *_below(schema, key, secret)) for key, each in value.items()}
     if isinstance(value, list):
@@ -50,8 +54,8 @@ def mask(value: Json, schema: JsonObject, secret: bool = False) -> Json:
     if secret and _is_written_out(str(value)):
         return MASK
     if isinstance(value, str):
-        return value if schema.get("x-notation") == "schema" else _IN_URL.sub(_mask_part, value)
-    return float(value) if isinstance(value, float) else int(value)
+        return _IN_URL.sub(_mask_part, value)
+    return _plain_number(value)
 
 
 def unmask(new: Json, old: Json, shown: Json, path: KeyPath) -> Json:
@@ -106,9 +110,12 @@ def _unmask_elements(
             yield unmask(each, None, None, (*path, index))
 
 
+def _plain_number(number: float) -> float:
+    """The loader's numbers remember their spelling, in types that cannot be encoded."""
+    return float(number) if isinstance(number, float) else int(number)
+
+
 def _below(schema: JsonObject, key: str, secret: bool) -> tuple[JsonObject, bool]:
-    if schema.get("x-notation") == "schema":
-        return schema, False
     declared = [each["properties"][key] for each in _variants(schema) if key in each["properties"]]
     if declared:
         return declared[0], key == "cookies" or any(map(_holds_secret, declared))
@@ -141,7 +148,7 @@ def _hidden_parts(text: str) -> Iterator[tuple[str | None, str]]:
     return ((part["name"], part[0]) for part in _IN_URL.finditer(text) if MASK in _mask_part(part))
 
 
-_schema_of = cache(settings_schema)
+_schema_of: Callable[[type], JsonObject] = cache(settings_schema)
 
 
 @cache

@@ -15,7 +15,7 @@ async def _usage(admin: Admin, given: JsonObject) -> JsonObject:
     step = math.ceil(given["seconds"] / points)
     # On whole steps, so that the past points of a chart stay as they are.
     start = (admin.runtime.now() // step + 1 - points) * step
-    filters = {key: given[key] for key in ("tool", "caller") if key in given}
+    filters: dict[str, str] = {key: given[key] for key in ("tool", "caller") if key in given}
     await store.usage.flush()
     return await store.database.read(lambda it: summarise(it, start, step, points, filters))
 
