@@ -60,7 +60,7 @@ def main():
     if missed:
         print("Missed targets:", *missed, sep="\n  ")
     else:
-        print("No figure missed its target.")
+        print("No figure above missed its target.")
     return 2 if unsound else 1 if missed else 0
 
 
