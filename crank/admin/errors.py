@@ -20,6 +20,11 @@ _STATUSES = {
     "store_unavailable": 503,
     "internal": 500,
 }
+# The runtime's own wording is advice for an agent.
+_MESSAGES = {
+    "session_not_found": "There is no such session. One that has ended goes after its retention.",
+    "job_not_found": "There is no such job. One that has ended goes after its retention.",
+}
 
 
 class ApiError(Exception):
@@ -35,7 +40,8 @@ class ApiError(Exception):
     @classmethod
     def of(cls, error: ToolError) -> "ApiError":
         """Give one of the runtime's errors its status."""
-        return cls(_STATUSES.get(error.code, 502), error.code, error.message, **error.details)
+        message = _MESSAGES.get(error.code, error.message)
+        return cls(_STATUSES.get(error.code, 502), error.code, message, **error.details)
 
     def to_json(self) -> JsonObject:
         """Return the response's body."""
