@@ -10,13 +10,16 @@ from pathlib import Path
 
 import click
 
+from crank.admin.options import AdminOptions
+from crank.admin.token import AdminToken, BadAdminToken
 from crank.cli.common import Refusal, print_json, run
-from crank.cli.process import log_level_option, prepare_process, stop_signals
+from crank.cli.process import log_level_option, port_option, prepare_process, stop_signals
 from crank.demo import copy_workspace, serve_upstreams
-from crank.server.listening import DEFAULT_HOST, DEFAULT_PORT, Address, CannotListen, resolve
+from crank.server.listening import DEFAULT_HOST, Address, CannotListen, resolve
 
 _ADVICE = """\
 Crank is serving {count} demo tools at {url}/mcp
+The web UI is at {link}
 Its workspace is {folder}; edit a file there and the tools follow.
 
 The sample upstreams:
@@ -32,13 +35,7 @@ Or paste this into another client's settings, and press Ctrl-C here when you are
 
 
 @click.command("demo")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=DEFAULT_PORT,
-    show_default=True,
-    help="0 takes any free port.",
-)
+@port_option
 @click.option(
     "--workspace",
     metavar="DIR",
@@ -53,8 +50,9 @@ def command(port: int, workspace: Path | None, store: str | None, log_level: str
     address = resolve(DEFAULT_HOST)
     with ExitStack() as stack:
         try:
+            token = AdminToken.from_environ(os.environ)
             listening = stack.enter_context(address.listen(port))
-        except CannotListen as error:
+        except (CannotListen, BadAdminToken) as error:
             raise Refusal(str(error)) from None
         folder = workspace or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="crank-"))
@@ -63,11 +61,11 @@ def command(port: int, workspace: Path | None, store: str | None, log_level: str
             copy_workspace(folder)
         elif not (folder / "descriptions" / "warehouse").is_dir():
             raise Refusal(f"{folder} holds other files. Name an empty folder, or none.")
-        run(_serve, folder, store, address, listening)
+        run(_serve, folder, store, address, listening, token)
 
 
 async def _serve(
-    folder: Path, store: str | None, address: Address, listening: socket.socket
+    folder: Path, store: str | None, address: Address, listening: socket.socket, token: AdminToken
 ) -> None:
     from crank.runtime.opening import open_runtime
     from crank.server.gateway import serve_on
@@ -76,11 +74,12 @@ async def _serve(
         async with (
             serve_upstreams() as variables,
             open_runtime(folder, store, environ={**os.environ, **variables}) as runtime,
-            serve_on(runtime, address, listening) as url,
+            serve_on(runtime, address, listening, AdminOptions(token)) as url,
         ):
             advice = _ADVICE.format(
                 count=len(runtime.tools()),
                 url=url,
+                link=token.link(url),
                 folder=folder,
                 upstreams="\n".join(f"  {name}={value}" for name, value in variables.items()),
                 crank=_own_name(),

@@ -13,10 +13,22 @@ import trio
 from crank.cli.common import CommandT
 from crank.observability.logs import JsonFormatter, TextFormatter
 from crank.server.descriptors import raise_descriptor_limit
+from crank.server.listening import DEFAULT_PORT
 
 _LEVELS = ("debug", "info", "warning", "error")
 # Young collections are the costly ones when many sessions are alive; the default is 700.
 _YOUNG_OBJECTS = 50_000
+
+
+def port_option(command: CommandT) -> CommandT:
+    """Add `--port`, passed as `port: int`."""
+    return click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=DEFAULT_PORT,
+        show_default=True,
+        help="0 takes any free port.",
+    )(command)
 
 
 def log_level_option(command: CommandT) -> CommandT:

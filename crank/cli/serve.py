@@ -18,12 +18,13 @@ from crank.cli.process import (
     cancel_on_interrupt,
     log_format_option,
     log_level_option,
+    port_option,
     prepare_process,
     stop_signals,
     tune_collector,
 )
 from crank.server.exposure import Exposure, server_context
-from crank.server.listening import DEFAULT_HOST, DEFAULT_PORT, Address, CannotListen, resolve
+from crank.server.listening import DEFAULT_HOST, Address, CannotListen, resolve
 from crank.server.workers import MAX_WORKERS, Worker, Workers
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -32,13 +33,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command()
 @workspace_options
 @click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=DEFAULT_PORT,
-    show_default=True,
-    help="0 takes any free port.",
-)
+@port_option
 @click.option(
     "--allow-anonymous",
     is_flag=True,
