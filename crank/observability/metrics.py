@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from attrs import define, field
 
-from crank.runtime.desk import Services
 from crank.runtime.runner import Runner
+from crank.runtime.services import Services
 from crank.store.records import Transition
 from crank.store.usage import UsageRecord
 

@@ -12,9 +12,9 @@ from crank.embedding.sessions import Session, open_session
 from crank.observability.metrics import Metrics
 from crank.protocols.jsontext import JsonObject
 from crank.runtime.actions import Action
-from crank.runtime.desk import Services
 from crank.runtime.requests import LOCAL_CALLER, NO_EVENTS, EventSink, Outcome, ToolRequest
 from crank.runtime.runner import Runner, plain_json
+from crank.runtime.services import Services
 from crank.runtime.tasks import Tasks
 from crank.runtime.tools import Tool
 from crank.store.database import PATIENCE

@@ -17,8 +17,8 @@ from crank.protocols.contract import Call, Deferred, Reply
 from crank.protocols.errors import ConfigError, KeyPath, UpstreamError, UpstreamTimeout
 from crank.protocols.expressions import Expression
 from crank.protocols.jsontext import Json, JsonObject
+from crank.runtime.assignment import Assignment
 from crank.runtime.binding import used_placeholders
-from crank.runtime.desk import Fresh
 from crank.runtime.exchanges import MAX_ASKED_PAUSE, PERMANENT, backoff
 
 logger = logging.getLogger("crank.runtime")
@@ -37,7 +37,7 @@ _MIN_PAUSE = 0.1
 class DeferredWork:
     """Work that an upstream has accepted. `ticket` is all that is needed to follow it."""
 
-    def __init__(self, work: Fresh, ticket: JsonObject, first: Deferred | None = None) -> None:
+    def __init__(self, work: Assignment, ticket: JsonObject, first: Deferred | None = None) -> None:
         self.ticket = ticket
         self._work = work
         self._job = work.bound.execution.job
@@ -45,7 +45,7 @@ class DeferredWork:
         self._latest = first
 
     @classmethod
-    def accepted(cls, work: Fresh, first: Deferred) -> "DeferredWork":
+    def accepted(cls, work: Assignment, first: Deferred) -> "DeferredWork":
         """Start from the first answer, keeping only as much of it as later requests use."""
         used = used_placeholders(work.bound.execution.job)
         paths = [each.path for _, each, _ in used if each.source == "reply"]

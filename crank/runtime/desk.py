@@ -5,36 +5,29 @@ the record: a living owner is asked by mail, and an orphan is taken over. A proc
 take work over sends a visitor, an actor that answers from the store and starts nothing.
 """
 
-import re
-import secrets
 import sys
-from collections.abc import Collection
-from contextlib import nullcontext, suppress
 from typing import Any, ClassVar, Generic
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
-from crank.actors.actor import Actor, Change, Fenced, HandOver, JournalUnavailable, RecordT, Setting
-from crank.actors.clock import Clock
-from crank.actors.mailbox import ActorGone, Mailbox
-from crank.actors.supervisor import Supervisor
+from crank.actors.actor import Actor, Change, RecordT, Setting
+from crank.actors.mailbox import ActorGone
 from crank.errors import ToolError
-from crank.protocols.contract import Call
 from crank.protocols.jsontext import Json, JsonObject
 from crank.runtime.actions import STARTS_WORK
-from crank.runtime.binding import BoundOperation
-from crank.runtime.configuration import Configuration
+from crank.runtime.assignment import Assignment
 from crank.runtime.failures import overloaded
+from crank.runtime.handles import Claim, could_exist
 from crank.runtime.node import LEASE, RENEW_INTERVAL, Node
 from crank.runtime.orphans import Shares
 from crank.runtime.post import NoAnswer
 from crank.runtime.requests import ToolRequest
+from crank.runtime.resident import Resident
+from crank.runtime.services import Services
 from crank.runtime.tools import Tool, family_of
 from crank.store.caps import AtCap
-from crank.store.opening import Store
 from crank.store.records import Records
-from crank.workspace.convert import dump
 
 # Beyond its own wait, a question waits this long for a silent owner to answer or be replaced.
 PATIENCE = LEASE + 4 * RENEW_INTERVAL
@@ -48,127 +41,6 @@ _LOOK_AGAIN = 0.02
 _STRAY_ROUNDS = 15
 # Actors that are rebuilt from the store at once. Thousands would crowd out every other read.
 _REBUILDS = 8
-
-_is_handle = re.compile(r"[a-z]+_[0-9a-f]{32}").fullmatch
-
-
-def new_handle(prefix: str) -> str:
-    """Return an id that cannot be guessed."""
-    return f"{prefix}_{secrets.token_hex(16)}"
-
-
-def could_exist(handle: str) -> bool:
-    """Say whether text has a handle's form. Nothing else is ever sent to the store."""
-    return _is_handle(handle) is not None
-
-
-@frozen
-class Services:
-    """The parts of a runtime that its desks share."""
-
-    store: Store
-    clock: Clock
-    supervisor: Supervisor
-    node: Node
-    configuration: Configuration
-
-
-@frozen
-class Claim:
-    """Who asks for a handle, and through which operations. None is an admin's any."""
-
-    handle: str
-    caller: str | None = None
-    operations: Collection[str] | None = None
-
-    def covers(self, caller: str, operation: str) -> bool:
-        """Say whether a record of this caller and operation may be seen."""
-        return self.caller in (None, caller) and (
-            self.operations is None or operation in self.operations
-        )
-
-
-@frozen
-class Fresh:
-    """New work, as its caller gave it."""
-
-    family: str
-    toolset: str | None
-    bound: BoundOperation
-    call: Call[Any]
-    collect: JsonObject
-
-    def plan(self) -> JsonObject:
-        """Return what is stored for a successor. Forwarded headers never are."""
-        operation = dump(self.bound.operation)
-        # With a credential written into it, a successor uses the operation as it then finds it.
-        is_safe = self.bound.link.secrets.scrub(operation) is operation
-        return {
-            "operation": operation if is_safe else None,
-            "arguments": self.call.scope.args,
-            "collect": self.collect,
-        }
-
-
-class Resident(Generic[RecordT]):
-    """A handle's place in this process: its mailbox, and one actor after another."""
-
-    def __init__(self, desk: "Desk[RecordT]", record: RecordT, owner: str | None) -> None:
-        self.name: str = record.id
-        self.mailbox = Mailbox()
-        self.owner = owner
-        self.bound: BoundOperation | None = None
-        self.fresh: Fresh | None = None
-        self.actor: Actor[RecordT] | None = None
-        self.gone = trio.Event()
-        self._desk: Desk[RecordT] = desk
-        self._record: RecordT = record
-
-    @property
-    def record(self) -> RecordT:
-        """The record as last committed."""
-        return self.actor.record if self.actor else self._record
-
-    def use(self, bound: BoundOperation | None) -> None:
-        """Hold an operation's upstream open, in place of any other."""
-        if bound:
-            bound.link.hold()
-        if self.bound:
-            self.bound.link.release()
-        self.bound = bound
-
-    async def run(self) -> None:
-        """Run an actor. After a crash, the next is built from the store, as after a restart."""
-        try:
-            if self.actor and not await self._read_again():
-                return
-            async with nullcontext() if self.fresh else self._desk.rebuilding:
-                self.actor = await self._desk.build(self)
-            await self.actor.run()
-        except JournalUnavailable as error:
-            self.mailbox.close(error)
-        except Fenced:
-            pass
-
-    async def give_up(self) -> None:
-        """Fail work whose actor keeps crashing."""
-        if await self._read_again() and self.record.is_live:
-            await self._desk.fail_crashed(self.record)
-
-    async def _read_again(self) -> bool:
-        record = await self._desk.records.get(self.name)
-        if record is None or record.owner != self.owner:
-            return False
-        self._record, self.actor = record, None
-        return True
-
-    def ended(self) -> None:
-        """Make way for a successor."""
-        self.mailbox.close()
-        self._desk.forget(self)
-        if self.bound:
-            self.bound.link.release()
-        self.gone.set()
 
 
 class Desk(Generic[RecordT]):
@@ -308,7 +180,7 @@ class Desk(Generic[RecordT]):
         return strays
 
     async def admit(
-        self, record: RecordT, fresh: Fresh, limit: int, callers_limit: int | None
+        self, record: RecordT, fresh: Assignment, limit: int, callers_limit: int | None
     ) -> RecordT:
         """Store new work and start its actor. If its idempotency key is taken, return that job."""
         if self.services.node.is_draining:
@@ -361,7 +233,7 @@ class Desk(Generic[RecordT]):
         if resident.owner and resident.record.is_live:
             self._stray_rounds = _STRAY_ROUNDS
 
-    async def recover(self, resident: Resident[RecordT]) -> tuple[Fresh | None, Json]:
+    async def recover(self, resident: Resident[RecordT]) -> tuple[Assignment | None, Json]:
         """Return a resident's work and token: as given, or as stored. None if it cannot be run."""
         if resident.fresh and resident.record.version == 0:
             return resident.fresh, None
@@ -374,7 +246,7 @@ class Desk(Generic[RecordT]):
         if not (kept and plan and resident.bound):
             return None, None
         call = resident.bound.call(plan["arguments"], record.caller, {})
-        return Fresh(record.operation, None, resident.bound, call, plan["collect"]), kept.token
+        return Assignment(record.operation, None, resident.bound, call, plan["collect"]), kept.token
 
     def setting(self, resident: Resident[RecordT]) -> Setting[RecordT]:
         """Return what a resident's actor is given."""
@@ -414,7 +286,7 @@ class Desk(Generic[RecordT]):
         async with trio.open_nursery() as nursery:
             for resident in self.residents.values():
                 if resident.owner:
-                    nursery.start_soon(_hand_over, resident, grace)
+                    nursery.start_soon(resident.hand_over, grace)
 
     def retired_tool(self, request: ToolRequest, handle: Json) -> Tool | None:
         """Find a tool that a reload has removed, for work that it started and that still runs."""
@@ -452,11 +324,3 @@ class Desk(Generic[RecordT]):
     ) -> Json:
         """Put a question to an actor in this process."""
         raise NotImplementedError
-
-
-async def _hand_over(resident: Resident[Any], grace: float) -> None:
-    deadline = trio.current_time() + grace
-    while not resident.gone.is_set():  # the successor of an actor that crashes is asked again
-        with suppress(ActorGone, JournalUnavailable):
-            await resident.mailbox.ask_patiently(HandOver(deadline - trio.current_time()))
-            await resident.gone.wait()

@@ -4,8 +4,8 @@ import re
 
 from crank.actors.records import AsyncJobHandle, StreamSession
 from crank.protocols.jsontext import JsonObject
-from crank.runtime.desk import Services
 from crank.runtime.envelopes import timestamp
+from crank.runtime.services import Services
 from crank.runtime.tools import Tool, ToolTable
 
 SEARCH_PAGE = 20

@@ -10,8 +10,8 @@ from crank.output.aggregation import Aggregate
 from crank.protocols.contract import Batch, Deferred, Reply, Stream, TransportBehavior
 from crank.protocols.errors import TooLarge
 from crank.protocols.jsontext import Json, encode
+from crank.runtime.assignment import Assignment
 from crank.runtime.deferred import DeferredWork
-from crank.runtime.desk import Fresh
 from crank.runtime.exchanges import Follower, call_once, read_stream
 from crank.runtime.results import Result, shape
 from crank.runtime.session_source import failure_of
@@ -29,7 +29,7 @@ _OUTCOME_UNKNOWN = ToolError(
 class UpstreamWork:
     """One job's work. `work` is None when its operation can no longer be run."""
 
-    def __init__(self, work: Fresh | None, ticket: Json, *, carries_on: bool) -> None:
+    def __init__(self, work: Assignment | None, ticket: Json, *, carries_on: bool) -> None:
         self._work = work
         self._carries_on = carries_on
         self._deferred = DeferredWork(work, ticket) if work and ticket else None
@@ -71,7 +71,7 @@ class UpstreamWork:
             raise failure_of(error, work) from None
         return answer.pack()
 
-    async def _begin(self, work: Fresh, job: JobActor) -> Result | Reply | DeferredWork:
+    async def _begin(self, work: Assignment, job: JobActor) -> Result | Reply | DeferredWork:
         bound, call, link = work.bound, work.call, work.bound.link
         collector = _Collector(work, job)
         # The actor's deadline comes first. This one is there for the upstream to be told of.
@@ -91,7 +91,7 @@ class UpstreamWork:
             self._submitted.set()
 
     async def _submit(
-        self, work: Fresh, job: JobActor, collector: "_Collector"
+        self, work: Assignment, job: JobActor, collector: "_Collector"
     ) -> Result | Reply | DeferredWork:
         link, answer = work.bound.link, None
         await link.take_slot()
@@ -109,7 +109,7 @@ class UpstreamWork:
             if answer is None:
                 link.free_slot()
 
-    async def _defer(self, work: Fresh, job: JobActor, first: Deferred) -> DeferredWork:
+    async def _defer(self, work: Assignment, job: JobActor, first: Deferred) -> DeferredWork:
         self._deferred = DeferredWork.accepted(work, first)
         await job.keep(self._deferred.ticket)
         self._ticket_is_kept = True
@@ -126,7 +126,7 @@ class UpstreamWork:
 class _Collector:
     """Gathers a whole stream, within the buffer's limits."""
 
-    def __init__(self, work: Fresh, job: JobActor) -> None:
+    def __init__(self, work: Assignment, job: JobActor) -> None:
         self._work = work
         self._job = job
         self._aggregate = Aggregate(work.bound.streaming)

@@ -15,10 +15,14 @@ from crank.errors import ToolError
 from crank.output.budget import fit_error, room_beside
 from crank.protocols.contract import TransportBehavior
 from crank.protocols.jsontext import Json, JsonObject
-from crank.runtime.desk import Claim, Desk, Fresh, Resident, Services, new_handle
+from crank.runtime.assignment import Assignment
+from crank.runtime.desk import Desk
+from crank.runtime.handles import Claim, new_handle
 from crank.runtime.job_work import UpstreamWork
 from crank.runtime.requests import EventSink, Outcome
+from crank.runtime.resident import Resident
 from crank.runtime.results import Result, sized
+from crank.runtime.services import Services
 from crank.workspace.model import OutputConfig
 
 # A start waits this long for the upstream to accept deferred work, so that as a rule a handle
@@ -36,7 +40,7 @@ class JobDesk(Desk[AsyncJobHandle]):
     def __init__(self, services: Services) -> None:
         super().__init__(services, services.store.jobs)
 
-    async def start(self, fresh: Fresh, idempotency_key: str | None) -> AsyncJobHandle:
+    async def start(self, fresh: Assignment, idempotency_key: str | None) -> AsyncJobHandle:
         """Start a job, or return the one that the same caller started with this key."""
         bound, now = fresh.bound, self.services.clock.now()
         record = AsyncJobHandle(

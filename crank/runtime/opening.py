@@ -21,10 +21,10 @@ from crank.runtime.configuration import (
     keep_state_private,
 )
 from crank.runtime.core import Runtime
-from crank.runtime.desk import Services
 from crank.runtime.failures import as_tool_error
 from crank.runtime.node import Node, repeat
 from crank.runtime.nurseries import supervising, ungrouped
+from crank.runtime.services import Services
 from crank.store.database import StoreUnavailable
 from crank.store.opening import Store, open_store
 from crank.workspace.convert import dump
@@ -192,5 +192,6 @@ async def _close(runtime: Runtime, long_lived: bool) -> None:
         await _prune(runtime)
         if not long_lived:
             await _sweep(runtime)
+        await runtime.store.purge()
     except StoreUnavailable as error:
         logger.warning("the store was unavailable at shutdown: %s", error)

@@ -9,8 +9,8 @@ from crank.actors.lifecycle import JobStatus, StreamStatus
 from crank.output.budget import fit_result
 from crank.protocols.jsontext import JsonObject
 from crank.runtime.catalog import Catalog
-from crank.runtime.desk import Services
 from crank.runtime.links import Link
+from crank.runtime.services import Services
 from crank.workspace.capabilities import capability_matrix
 from crank.workspace.model import OutputConfig
 

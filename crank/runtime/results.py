@@ -18,8 +18,9 @@ from crank.protocols.expressions import NotQuick, TooCostly
 from crank.protocols.jsontext import Json, JsonObject, decode_trusted, encode
 from crank.protocols.settings import MIB
 from crank.runtime.binding import BoundOperation
-from crank.runtime.desk import Claim, Services, could_exist, new_handle
+from crank.runtime.handles import Claim, could_exist, new_handle
 from crank.runtime.requests import Outcome
+from crank.runtime.services import Services
 from crank.store.database import StoreUnavailable
 from crank.store.results import CutResult
 from crank.workspace.model import OutputConfig

@@ -13,16 +13,18 @@ from crank.protocols.contract import Call
 from crank.protocols.errors import ConfigError, UpstreamError
 from crank.protocols.jsontext import Json, JsonObject, decode, encode
 from crank.runtime.actions import DEFAULT_POLL_WAIT_MS, MAX_WAIT_MS, STARTS_WORK, Action
+from crank.runtime.assignment import Assignment
 from crank.runtime.binding import BoundOperation
 from crank.runtime.catalog import Catalog
-from crank.runtime.desk import Claim, Fresh, Services
 from crank.runtime.discovery import list_handles, search_tools
 from crank.runtime.exchanges import call_once
 from crank.runtime.failures import as_tool_error
+from crank.runtime.handles import Claim
 from crank.runtime.jobs import JobDesk, brief
 from crank.runtime.overview import fit_overview, overview_for
 from crank.runtime.requests import EventSink, Outcome, ToolRequest
 from crank.runtime.results import Results, shape
+from crank.runtime.services import Services
 from crank.runtime.sessions import SessionDesk
 from crank.runtime.tools import Tool, ToolTable
 from crank.runtime.window import execute_window_operation
@@ -163,7 +165,7 @@ class Runner:
                 )
             if action is Action.WINDOW:
                 return await execute_window_operation(bound, call, own.get("collect", {}), sink)
-            fresh = Fresh(tool.family, request.toolset, bound, call, own.get("collect", {}))
+            fresh = Assignment(tool.family, request.toolset, bound, call, own.get("collect", {}))
             if tool.mode == ExecutionMode.SESSION:
                 return await self.sessions.start(fresh)
             job = await self.jobs.start(fresh, own.get("idempotency_key"))
@@ -243,7 +245,8 @@ async def _call_for(
     if names := tool.own_arguments.declared.keys() & theirs.keys():
         own = await tool.own_arguments.accept({name: theirs[name] for name in names})
         theirs = {name: value for name, value in theirs.items() if name not in names}
-    return bound.call(await bound.arguments.accept(theirs), request.caller, request.headers), own
+    theirs = await bound.arguments.accept(theirs, beside=tool.own_arguments)
+    return bound.call(theirs, request.caller, request.headers), own
 
 
 def _named(table: ToolTable, name: str) -> Tool:

@@ -12,7 +12,7 @@ from crank.output.shaping import Collect
 from crank.protocols.contract import Batch, Stream
 from crank.protocols.errors import ConfigError, UpstreamError, UpstreamTimeout
 from crank.protocols.jsontext import Json, encode
-from crank.runtime.desk import Fresh
+from crank.runtime.assignment import Assignment
 from crank.runtime.exchanges import Follower
 from crank.runtime.failures import as_tool_error
 
@@ -29,7 +29,7 @@ _INTERRUPTED = ToolError(
 class UpstreamSource:
     """Follows the stream, and delivers its items shaped and encoded."""
 
-    def __init__(self, work: Fresh | None, token: Json, *, carries_on: bool) -> None:
+    def __init__(self, work: Assignment | None, token: Json, *, carries_on: bool) -> None:
         self._work = work
         self._token = token
         self._carries_on = carries_on
@@ -51,7 +51,7 @@ class UpstreamSource:
         return "until" if listener.collect.ended else "upstream_closed"
 
 
-def failure_of(error: Exception, work: Fresh) -> Failed:
+def failure_of(error: Exception, work: Assignment) -> Failed:
     """Return what background work fails with for an exception."""
     if isinstance(error, UpstreamError | ConfigError):
         error = work.bound.error(error, work.call)
@@ -59,7 +59,7 @@ def failure_of(error: Exception, work: Fresh) -> Failed:
 
 
 class _Listener:
-    def __init__(self, work: Fresh, feed: SessionActor) -> None:
+    def __init__(self, work: Assignment, feed: SessionActor) -> None:
         self._work = work
         self._feed = feed
         self.collect = Collect(work.collect)

@@ -25,9 +25,13 @@ from crank.output.aggregation import Aggregate
 from crank.output.budget import ERROR_SHARE, fit_error, fit_items, room_beside
 from crank.output.shaping import Collect
 from crank.protocols.jsontext import Json, JsonObject, decode_trusted
-from crank.runtime.desk import Claim, Desk, Fresh, Resident, Services, new_handle
+from crank.runtime.assignment import Assignment
+from crank.runtime.desk import Desk
 from crank.runtime.envelopes import timestamp
+from crank.runtime.handles import Claim, new_handle
 from crank.runtime.post import NoAnswer
+from crank.runtime.resident import Resident
+from crank.runtime.services import Services
 from crank.runtime.session_source import UpstreamSource
 from crank.workspace.model import OutputConfig, StreamingConfig
 
@@ -53,7 +57,7 @@ class SessionDesk(Desk[StreamSession]):
             )
         )
 
-    async def start(self, fresh: Fresh) -> JsonObject:
+    async def start(self, fresh: Assignment) -> JsonObject:
         """Open a session and wait for its first connect. It goes on if the wait is abandoned."""
         Collect(fresh.collect)  # refuses a bad expression before anything is stored
         bound, now = fresh.bound, self.services.clock.now()

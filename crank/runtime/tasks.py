@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 from crank.actors.records import AsyncJobHandle
 from crank.errors import ToolError
-from crank.runtime.desk import Claim, Services
 from crank.runtime.failures import as_tool_error
+from crank.runtime.handles import Claim
 from crank.runtime.requests import NO_EVENTS, EventSink, Outcome, ToolRequest
 from crank.runtime.runner import Runner
+from crank.runtime.services import Services
 from crank.store.records import BadPageCursor
 
 _READABLE = ("running", "completed", "failed", "cancelled")

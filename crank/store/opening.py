@@ -10,18 +10,21 @@ from sqlalchemy import Table, delete, select
 from crank.store.audit import Audit
 from crank.store.backend import Backend
 from crank.store.database import Database, StoreUnavailable
+from crank.store.job_records import JobRecords
 from crank.store.keys import KeyRecords
 from crank.store.mcp_sessions import McpSessions
 from crank.store.migrations import migrate
 from crank.store.nodes import Nodes
-from crank.store.records import JobRecords, SessionRecords
+from crank.store.records import LIVE, Transition
 from crank.store.results import CutResults
 from crank.store.schema import cut_results, mcp_sessions, nodes
+from crank.store.session_records import SessionRecords
 from crank.store.sqlite import SqliteBackend
 from crank.store.usage import Usage
 
 _POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 IN_MEMORY = ("memory", ":memory:", "sqlite://", "sqlite:///:memory:")
+URL_FORMS = "`sqlite:///PATH`, `postgresql://…` or `memory`"
 
 
 class Store:
@@ -37,6 +40,9 @@ class Store:
         self.nodes = Nodes(database)
         self.keys = KeyRecords(database)
         self.audit = Audit(database)
+        self._has_erased = True  # as may a process that was killed before it could purge
+        for records in (self.sessions, self.jobs):
+            records.observers.append(self._note_erasure)
 
     async def ping(self) -> None:
         """Return if the store can be read."""
@@ -48,6 +54,19 @@ class Store:
         await self.jobs.sweep(now)
         await self._delete_expired(cut_results, now)
         await self._delete_expired(mcp_sessions, now)
+        await self.purge()
+
+    async def purge(self) -> None:
+        """Leave no copy in the store's files of what was erased when work ended."""
+        if self._has_erased:
+            self._has_erased = purged = False
+            try:
+                purged = await self.database.purge_log()
+            finally:
+                self._has_erased |= not purged
+
+    def _note_erasure(self, transition: Transition) -> None:
+        self._has_erased |= transition.target not in LIVE
 
     async def _delete_expired(self, table: Table, now: float) -> None:
         due = table.c.expires_at <= now
@@ -99,11 +118,16 @@ def backend_for(url: str, max_bytes: int) -> Backend:
         return _postgres(url)
     path = sqlite_path(url)
     if path is None:
-        raise StoreUnavailable("its URL must be `sqlite:///PATH`, `postgresql://…` or `memory`")
+        raise StoreUnavailable(f"its URL must be {URL_FORMS}")
     try:
         return SqliteBackend(path, max_bytes)
     except OSError as error:
         raise StoreUnavailable(f"{error.filename}: {error.strerror}") from None
+
+
+def names_a_store(url: str) -> bool:
+    """Say whether a URL has a form that `open_store` knows."""
+    return url in IN_MEMORY or url.lower().startswith(_POSTGRES) or sqlite_path(url) is not None
 
 
 def sqlite_path(url: str) -> Path | None:

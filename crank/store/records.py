@@ -1,4 +1,4 @@
-"""The rows of sessions and jobs, with their items, results, recovery data and history."""
+"""What the rows of sessions and jobs share: compare-and-set, recovery data and history."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -24,13 +24,8 @@ from sqlalchemy import (
 
 from crank.actors.actor import Change, Fenced, RecordT
 from crank.actors.lifecycle import (
-    JOB_TRANSITIONS,
-    SESSION_TRANSITIONS,
-    JobStatus,
-    StreamStatus,
     TransitionTable,
 )
-from crank.actors.records import AsyncJobHandle, StreamSession
 from crank.protocols.jsontext import Json
 from crank.store import schema
 from crank.store.caps import Admissions, AtCap, Caps, Count
@@ -44,14 +39,9 @@ SWEEP_BATCH = 500
 _SWEEP = "~"  # after every handle, since it locks rows that it does not yet know
 
 _PLANS, _TOKENS = schema.recovery_plans, schema.recovery_tokens
-_ITEMS, _RESULTS = schema.session_items, schema.job_results
 
-_ADD_TRANSITION = insert(schema.transitions)
+ADD_TRANSITION = insert(schema.transitions)
 _ADD_PLAN, _ADD_TOKEN = insert(_PLANS), insert(_TOKENS)
-_ADD_ITEMS = insert(_ITEMS)
-_DROP_ITEMS = delete(_ITEMS).where(
-    _ITEMS.c.handle == bindparam("id"), _ITEMS.c.last <= bindparam("evicted")
-)
 _SET_TOKEN = update(_TOKENS).where(_TOKENS.c.handle == bindparam("id"))
 
 
@@ -159,9 +149,9 @@ class Records(Generic[RecordT]):
                 raise Fenced(before.id)
             self._write_contents(connection, change)
             if transition:
-                connection.execute(_ADD_TRANSITION, attrs.asdict(transition))
+                connection.execute(ADD_TRANSITION, attrs.asdict(transition))
             if before.is_live and not after.is_live:
-                _erase(connection, [after.id], _PLANS, _TOKENS)
+                erase(connection, [after.id], _PLANS, _TOKENS)
             elif change.token is not None:
                 connection.execute(_SET_TOKEN, {"id": after.id, "token": change.token})
 
@@ -272,109 +262,8 @@ class Records(Generic[RecordT]):
         raise NotImplementedError
 
 
-class SessionRecords(Records[StreamSession]):
-    """`stream_sessions`, and the items that each has buffered."""
-
-    table = schema.stream_sessions
-    lifecycle = SESSION_TRANSITIONS
-    status_type = StreamStatus
-    record_type = StreamSession
-
-    async def items(self, record: StreamSession) -> list[bytes]:
-        """Return the items in a record's buffer. Raises `Fenced` if they have moved on."""
-        start = record.evicted
-        query = (
-            select(_ITEMS.c["items"])
-            .where(_ITEMS.c.handle == record.id, _ITEMS.c.last.between(start + 1, record.newest))
-            .order_by(_ITEMS.c.last)
-        )
-
-        def read(connection: Connection) -> list[bytes]:
-            return [item for run in connection.scalars(query) for item in run.split(b"\n")]
-
-        items = await self._database.read(read)
-        surplus = len(items) - (record.newest - start)
-        if surplus < 0:
-            raise Fenced(record.id)
-        return items[surplus:]
-
-    def _write_contents(self, connection: Connection, change: Change[StreamSession]) -> None:
-        before, after = change.before, change.after
-        if after.evicted > before.evicted:
-            connection.execute(_DROP_ITEMS, {"id": after.id, "evicted": after.evicted})
-        if change.items:
-            run = b"\n".join(change.items)
-            connection.execute(_ADD_ITEMS, {"handle": after.id, "last": after.newest, "items": run})
-
-    def _retire(
-        self, connection: Connection, due: ColumnElement[bool], now: float
-    ) -> list[Transition]:
-        column = self.table.c
-        rows = connection.execute(delete(self.table).where(due).returning(column.id, column.status))
-        gone = [Transition(id, status, "deleted", "retention", now) for id, status in rows]
-        _erase(connection, [each.handle for each in gone], _ITEMS, schema.transitions)
-        return gone
-
-
-class JobRecords(Records[AsyncJobHandle]):
-    """`async_jobs`, and their results."""
-
-    table = schema.async_jobs
-    lifecycle = JOB_TRANSITIONS
-    status_type = JobStatus
-    record_type = AsyncJobHandle
-
-    async def result(self, handle: str) -> bytes | None:
-        """Return a completed job's result, until it expires."""
-        query = select(_RESULTS.c.result).where(_RESULTS.c.handle == handle)
-        result: bytes | None = await self._database.read(lambda it: it.scalar(query))
-        return result
-
-    def _twin(self, connection: Connection, record: AsyncJobHandle) -> AsyncJobHandle | None:
-        if record.idempotency_key is None:
-            return None
-        query = select(self.table).filter_by(
-            caller=record.caller, operation=record.operation, idempotency_key=record.idempotency_key
-        )
-        row = connection.execute(query).first()
-        return None if row is None else self._record(row)
-
-    def _write_contents(self, connection: Connection, change: Change[AsyncJobHandle]) -> None:
-        if change.result is not None:
-            connection.execute(
-                insert(_RESULTS), {"handle": change.after.id, "result": change.result}
-            )
-
-    def _retire(
-        self, connection: Connection, due: ColumnElement[bool], now: float
-    ) -> list[Transition]:
-        column = self.table.c
-        old = delete(self.table).where(due, column.status == "expired").returning(column.id)
-        _erase(connection, connection.scalars(old).all(), schema.transitions)
-        # Another process may have expired one since, which is then due again but not for this.
-        unexpired = select(column.id, column.status).where(due, column.status != "expired")
-        rows = connection.execute(unexpired.with_for_update())
-        expired = [Transition(id, status, "expired", "retention", now) for id, status in rows]
-        if expired:
-            handles = [each.handle for each in expired]
-            connection.execute(
-                update(self.table)
-                .where(column.id.in_(handles))
-                .values(
-                    status="expired",
-                    version=column.version + 1,
-                    updated_at=now,
-                    expires_at=column.expires_at + column.retention,
-                    progress=None,
-                    error=None,
-                )
-            )
-            connection.execute(_ADD_TRANSITION, [attrs.asdict(each) for each in expired])
-            _erase(connection, handles, _RESULTS)
-        return expired
-
-
-def _erase(connection: Connection, handles: Collection[str], *tables: Table) -> None:
+def erase(connection: Connection, handles: Collection[str], *tables: Table) -> None:
+    """Delete what some tables hold for these handles."""
     for table in tables:
         connection.execute(delete(table).where(table.c.handle.in_(handles)))
 

@@ -17,8 +17,9 @@ from crank.actors.mailbox import ActorGone, MailboxFull, Question
 from crank.protocols.contract import ProtocolSpec
 from crank.runtime import exchanges
 from crank.runtime.core import Runtime
-from crank.runtime.desk import Desk, Resident
+from crank.runtime.desk import Desk
 from crank.runtime.opening import open_runtime
+from crank.runtime.resident import Resident
 from crank.store import schema
 from crank.store.database import Database, StoreUnavailable
 from crank.store.migrations import migrate

@@ -18,7 +18,7 @@ from crank.admin.errors import bad_request, invalid_config
 from crank.protocols.jsontext import JsonObject, encode
 from crank.protocols.secrets import MIN_SCRUBBED_LENGTH
 from crank.runtime.catalog import Catalog
-from crank.runtime.desk import Services
+from crank.runtime.services import Services
 from crank.workspace.files import fingerprint
 from crank.workspace.loading import Loaded, load_documents
 from crank.workspace.problems import Problem

@@ -16,8 +16,9 @@ from crank.admin.routing import PAGING, Route, count, text
 from crank.output.budget import fit_items
 from crank.protocols.jsontext import JsonObject, decode_trusted
 from crank.protocols.settings import KIB
-from crank.runtime.desk import Claim, Desk
+from crank.runtime.desk import Desk
 from crank.runtime.envelopes import timestamp
+from crank.runtime.handles import Claim
 from crank.runtime.jobs import brief
 from crank.runtime.results import sized
 from crank.store.records import BadPageCursor
