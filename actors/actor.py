@@ -82,6 +82,14 @@ class HandOver(Question[None]):
         self.grace = grace  # for work that no successor could carry on
 
 
+class Report(Question[None]):
+    """News from the actor's own source or work, which the actor applies in its turn."""
+
+    def __init__(self, apply: Callable[[], None]) -> None:
+        super().__init__()
+        self.apply = apply
+
+
 class Waiting(Question[Any]):
     """A question that may be put aside until something happens, or its deadline comes."""
 
@@ -160,6 +168,9 @@ class Actor(Generic[RecordT]):
     def _next_wake(self) -> float:
         own = max(self._due_at(), self._retry_at)
         return min(own, min((waiting.deadline for waiting in self._waiting), default=own))
+
+    async def _tell(self, apply: Callable[[], None]) -> None:
+        await self._setting.mailbox.ask_patiently(Report(apply))
 
     def _put_aside(self, question: Waiting) -> None:
         if len(self._waiting) >= CAPACITY:

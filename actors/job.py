@@ -4,7 +4,6 @@ Finishing, timing out and cancelling all pass through the mailbox, so the first 
 """
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -17,6 +16,7 @@ from crank.actors.actor import (
     Failed,
     HandOver,
     JournalUnavailable,
+    Report,
     Setting,
     Waiting,
 )
@@ -62,12 +62,6 @@ class Cancellation:
 
 class Cancel(Question[Cancellation]):
     """End the job, if it has not ended, and tell the upstream."""
-
-
-class _FromWork(Question[None]):
-    def __init__(self, apply: Callable[[], None]) -> None:
-        super().__init__()
-        self.apply = apply
 
 
 class JobActor(Actor[AsyncJobHandle]):
@@ -116,9 +110,6 @@ class JobActor(Actor[AsyncJobHandle]):
 
         await self._tell(apply)
 
-    async def _tell(self, apply: Callable[[], None]) -> None:
-        await self._setting.mailbox.ask_patiently(_FromWork(apply))
-
     async def _claim(self) -> None:
         if self.record.status is JobStatus.CREATED:
             await self._commit("started", status=JobStatus.RUNNING)
@@ -141,7 +132,7 @@ class JobActor(Actor[AsyncJobHandle]):
 
     async def _handle(self, question: Question[Any]) -> None:
         match question:
-            case _FromWork():
+            case Report():
                 question.apply()
                 question.answer(None)
             case Watch():

@@ -18,6 +18,7 @@ from crank.actors.actor import (
     Failed,
     HandOver,
     JournalUnavailable,
+    Report,
     Setting,
     Waiting,
 )
@@ -110,12 +111,6 @@ class Send(Question[StreamSession]):
         self.message = message
 
 
-class _FromSource(Question[None]):
-    def __init__(self, apply: Callable[[], None]) -> None:
-        super().__init__()
-        self.apply = apply
-
-
 class Source(Protocol):
     """Where a session's items come from."""
 
@@ -196,9 +191,6 @@ class SessionActor(Actor[StreamSession]):
 
         await self._tell(apply)
 
-    async def _tell(self, apply: Callable[[], None]) -> None:
-        await self._setting.mailbox.ask_patiently(_FromSource(apply))
-
     async def _claim(self) -> None:
         if self.record.status is StreamStatus.CREATED:
             await self._commit("started", status=StreamStatus.RUNNING)
@@ -226,7 +218,7 @@ class SessionActor(Actor[StreamSession]):
     async def _handle(self, question: Question[Any]) -> None:
         self._linger()
         match question:
-            case _FromSource():
+            case Report():
                 self._take_from_source(question)
             case Poll() | Peek():
                 self._start_poll(question)
@@ -245,7 +237,7 @@ class SessionActor(Actor[StreamSession]):
                 await self._leave()
                 question.answer(None)
 
-    def _take_from_source(self, question: _FromSource) -> None:
+    def _take_from_source(self, question: Report) -> None:
         if self.record.is_live and not self._ending:
             question.apply()
             self._flush_soon()
