@@ -37,6 +37,7 @@ from crank.protocols.soap.xmltext import (
 # What references may expand to: a mebibyte, and this many times the reply's size.
 MAX_EXPANSION = 10
 _ELEMENT_BYTES = 32
+_ITEMS_KEY = "items"
 
 _INSTANCE = (XSI, *(f"{draft}-instance" for draft in XSD_DRAFTS))
 _NILS = {qualify(space, name) for space in _INSTANCE for name in ("nil", "null")}
@@ -73,19 +74,21 @@ class Reader:
             if self._encoded and (name := self._reference(node)) is not None:
                 return self._follow(name, shape, depth)
             if any(key in _NILS and text in ("true", "1") for key, text in node.items()):
-                return None
+                return self._beside_attributes(node, UNTYPED_TEXT_KEY, None)
             actual = self._stated_shape(node, shape)
             if isinstance(actual, Record) and actual is not shape:
                 name = _variant_name(shape, actual)
                 return {TYPE_KEY: name, **self.record(node, actual, depth)}
             shape = actual
         if isinstance(shape, Scalar) and len(node) == 0:
-            return read_scalar(shape, node.text or "", node)
+            scalar = read_scalar(shape, node.text or "", node)
+            return self._beside_attributes(node, UNTYPED_TEXT_KEY, scalar)
         if isinstance(shape, Record):
             return self.record(node, shape, depth)
         if isinstance(shape, Array):
             item = self._item_shape(node, shape)
-            return [self.value(child, item, depth + 1) for child in node]
+            items = [self.value(child, item, depth + 1) for child in node]
+            return self._beside_attributes(node, _ITEMS_KEY, items)
         return self._untyped(node, depth)
 
     def record(self, node: Node, record: Record, depth: int = 0) -> JsonObject:
@@ -146,12 +149,20 @@ class Reader:
 
     def _untyped(self, node: Node, depth: int) -> Json:
         text = _text_of(node)
-        result = {ATTRIBUTE_MARK + local_name(name): each for name, each in self._attributes(node)}
+        result = self._marked_attributes(node)
         if not result and len(node) == 0:
             return text
         if text.strip():
             result[UNTYPED_TEXT_KEY] = text
         return result | self.by_name(list(node), depth + 1)
+
+    def _beside_attributes(self, node: Node, key: str, value: Json) -> Json:
+        """Make room for the attributes of a value whose type declares none."""
+        attributes = self._marked_attributes(node) if node.attrib else None
+        return attributes | {key: value} if attributes else value
+
+    def _marked_attributes(self, node: Node) -> JsonObject:
+        return {ATTRIBUTE_MARK + local_name(name): each for name, each in self._attributes(node)}
 
     def _attributes(self, node: Node) -> list[tuple[str, str]]:
         return [

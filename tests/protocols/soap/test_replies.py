@@ -51,6 +51,11 @@ def read_people(connect, server):
         ("<t:count>1_0</t:count><t:ratio>1e999</t:ratio>", {"count": "1_0", "ratio": "1e999"}),
         ("<t:ratio>NaN</t:ratio><t:flag> 1 </t:flag>", {"ratio": "NaN", "flag": True}),
         ("<t:exact> 0.10 </t:exact><t:blob>AA\nEC</t:blob>", {"exact": "0.10", "blob": "AAEC"}),
+        ('<t:count unit="kg">7</t:count>', {"count": {"@unit": "kg", "#text": 7}}),
+        (
+            '<t:count xmlns:i="http://www.w3.org/2001/XMLSchema-instance" i:nil="1" why="lost"/>',
+            {"count": {"@why": "lost", "#text": None}},
+        ),
         ("<count>1</count><count>2</count>", {"count": [1, 2]}),
         ("<t:count><t:a>1</t:a></t:count>", {"count": {"a": "1"}}),
         ("<t:text>a<!-- b --><![CDATA[<c>]]></t:text>", {"text": "a<c>"}),
@@ -200,3 +205,8 @@ async def test_references_cannot_multiply_without_bound(read_people):
         await read_people('<people><a href="#p0"/></people>', f'{levels}<m id="p40"/>')
     with pytest.raises(UpstreamMalformed, match="does not hold"):
         await read_people('<people><a href="#p0"/></people>', "")
+
+
+async def test_an_arrays_own_attributes_are_kept(read_people):
+    people = await read_people('<people total="9"><a><name>Ada</name></a></people>', "")
+    assert people == {"@total": "9", "items": [{"name": "Ada"}]}
