@@ -35,8 +35,8 @@ from crank.protocols.ws.client import WebSocketClient
 from crank.protocols.ws.frames import decode_frame, render_frames
 from crank.protocols.ws.sockets import Socket
 
-# How long before the caller's deadline a missing callback is reported, at most. After the
-# deadline, the ack would be lost.
+# How long before the caller's deadline a missing answer is reported, at most. After the
+# deadline, what is known of the exchange would be lost.
 _MARGIN_SECONDS = 0.25
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
@@ -85,7 +85,7 @@ class WebSocketAdapter(Adapter[WebSocketRequest]):
         async with self._connect(call, self._upstream.max_reply_bytes) as socket:
             for frame in frames:
                 await socket.send(frame)
-            if call.request.reply.match is None:
+            if call.request.reply.ack is None and call.request.reply.match is None:
                 return await self._await_reply(socket, codec)
             left = max(trio.current_effective_deadline() - trio.current_time(), 0)
             with trio.move_on_after(left - min(left / 5, _MARGIN_SECONDS)):

@@ -9,6 +9,10 @@ from crank.protocols.templates import Placeholder, Scope, as_text, parse, requir
 
 _HOLE = "\0"
 _HOLE_OR_QUOTED = re.compile(rf"""{_HOLE}|(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
+# Two absent fields are equal, so `id == reply.id` would pick the first unrelated frame.
+_PATH = r"(?<![\w.@])[A-Za-z_][\w.]*+"
+_SOURCE = r"(?<![\w.@])((?:args|reply|ack|request)\.[\w.]++)"
+_BARE_PLACEHOLDER = re.compile(rf"{_PATH}\s*[=!]=\s*{_SOURCE}|{_SOURCE}\s*[=!]=\s*{_PATH}")
 
 
 class Condition:
@@ -20,6 +24,15 @@ class Condition:
         self.placeholders = [part for part in parts if isinstance(part, Placeholder)]
         self._text = "".join(part if isinstance(part, str) else _HOLE for part in parts)
         self._compile([None] * len(self.placeholders))
+        if bare := _BARE_PLACEHOLDER.search(_HOLE_OR_QUOTED.sub("''", self._text)):
+            written = bare[1] or bare[2]
+            source, _, rest = written.partition(".")
+            meant = "args" if source in ("args", "request") else "reply"
+            raise ConfigError(
+                f"`{written}` would be read from the frame that is being tested",
+                path=self._key,
+                fix=f"write `${{{meant}.{rest}}}`, or `@.{written}` for the frame's own field",
+            )
 
     def bind(self, scope: Scope) -> Expression:
         """Fill in the placeholders, each of which needs a value."""

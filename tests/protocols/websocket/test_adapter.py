@@ -169,7 +169,12 @@ async def test_an_ack_and_its_callback_with_other_frames_between(server):
     assert await exchange(server, steps) == CALLBACK
 
 
-async def test_a_callback_that_never_comes_is_reported_before_the_deadline(server, mock_clock):
+@pytest.mark.parametrize(
+    ("rules", "details"), [(WITH_CALLBACK, {"ack": ACK}), (ReplyRules(ack="absent"), {})]
+)
+async def test_an_answer_that_never_comes_is_reported_before_the_deadline(
+    server, mock_clock, rules, details
+):
     async def let_time_pass():
         await trio.to_thread.run_sync(
             trio.run, eventually, lambda: server.peers and server.peers[0].frames
@@ -179,8 +184,8 @@ async def test_a_callback_that_never_comes_is_reported_before_the_deadline(serve
     async with trio.open_nursery() as nursery:
         nursery.start_soon(let_time_pass)
         with trio.fail_after(30), pytest.raises(UpstreamTimeout) as caught:
-            await exchange(server, [ACK], heartbeat=None)
-    assert (caught.value.details, caught.value.retryable) == ({"ack": ACK}, False)
+            await exchange(server, [ACK], rules, heartbeat=None)
+    assert (caught.value.details, caught.value.retryable) == (details, False)
     assert trio.current_time() > 29
 
 

@@ -97,3 +97,26 @@ def test_a_faulty_rule_is_the_operators(text):
     with pytest.raises(ConfigError) as caught:
         replies.compile_rules(ReplyRules(match=text))
     assert caught.value.path == ("reply", "match")
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("id == reply.id", "${reply.id}"),
+        ("type == 'done' && ack.job.id==job", "${reply.job.id}"),
+        ("data.id != args.id", "${args.id}"),
+    ],
+)
+def test_a_placeholder_without_its_braces_is_refused(text, meant):
+    """Both sides would be null in an unrelated frame, which would then pass for the answer."""
+    with pytest.raises(ConfigError) as caught:
+        replies.compile_rules(ReplyRules(match=text))
+    assert meant in caught.value.fix
+
+
+@pytest.mark.parametrize(
+    "text", ["reply.id == `7`", "id == @.reply.id", "reply.id == ${args.id}", "t == 'a == reply.b'"]
+)
+def test_a_frame_may_have_a_field_named_like_a_placeholder(text):
+    frame = {"id": 7, "reply": {"id": 7}, "t": "a == reply.b"}
+    assert answer([frame], args={"id": 7}, match=text) == frame
