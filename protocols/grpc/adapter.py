@@ -227,9 +227,10 @@ def _check_fields(template: Json, kind: Descriptor, path: KeyPath) -> None:
             if nested := fields[key].message_type:
                 _check_fields(value, nested, (*path, key))
         elif not key.startswith("["):  # an extension
-            near = difflib.get_close_matches(key, list(kind.fields_by_name), 1, 0)
+            near = difflib.get_close_matches(key, list(kind.fields_by_name), 1)
+            names = ", ".join(f"`{name}`" for name in kind.fields_by_name) or "none"
             raise ConfigError(
                 f"{kind.full_name} has no field `{key}`",
                 path=(*path, key),
-                fix=f"did you mean `{near[0]}`?" if near else "remove it",
+                fix=f"did you mean `{near[0]}`?" if near else f"remove it; its fields are {names}",
             )

@@ -46,7 +46,7 @@ _WELL_KNOWN: dict[str, JsonObject] = {
     },
     "google.protobuf.FieldMask": {
         "type": "string",
-        "description": "Field paths in lowerCamelCase, joined by commas: displayName,address.city",
+        "description": "Field paths, joined by commas: display_name,address.city",
     },
     "google.protobuf.Struct": {"type": "object", "additionalProperties": True},
     "google.protobuf.ListValue": {"type": "array", "items": {}},

@@ -324,3 +324,10 @@ async def test_bad_settings_name_their_key(lab, connect, settings, path):
         async with connect(**{"url": lab.url, **settings}):
             pass
     assert raised.value.path == path
+
+
+async def test_a_field_mask_may_name_fields_as_the_arguments_do(lab, connect):
+    masked = {"mask": "display_name, children.displayName"}
+    async with connect(lab.url) as (adapter, call):
+        reply = (await adapter.call(call("Echo", children=[masked], **masked))).value
+    assert reply["mask"] == reply["children"][0]["mask"] == "displayName,children.displayName"
