@@ -22,6 +22,7 @@ class Record:
     names: dict[str, str] = field(factory=dict)  # of tools, by the operation's identity
     entries: dict[str, str] = field(factory=dict)  # digests of the parts of the operations file
     files: dict[str, str] = field(factory=dict)  # digests of the copies
+    url: str | None = None  # given in the place of the description's
 
     def to_bytes(self) -> bytes:
         """Return the content of its file."""

@@ -64,7 +64,13 @@ async def plan_import(
     if not _NAME.fullmatch(request.name):
         raise ImportRefused("Choose a name of up to 64 ASCII letters, digits, `_` and `-`.")
     place = await trio.to_thread.run_sync(read_destination, root, request.name, request.folder)
+    # Otherwise, forgetting `--url` would point a staging workspace at production.
+    earlier_url = place.record.url if place.record and place.text and not request.url else None
+    request = evolve(request, url=request.url or earlier_url)
     imported = await importer(request)
+    if earlier_url:
+        note = "The --url of the last import still applies. Give another to change it."
+        imported = evolve(imported, notes=[*imported.notes, note])
     planner = _Planner(kind.lower(), request, root, place, imported, force)
     return await trio.to_thread.run_sync(planner.plan, selection, protocols)
 
@@ -147,7 +153,13 @@ class _Planner:
             *_diff("", copies_now, copies.entries),
             *_diff(f"(not applied) {file}", {key: present[key] for key in held_back}, held_back),
         ]
-        written = Record(names=drafted.names, entries=entries.digests, files=copies.digests)
+        url = self.request.url
+        written = Record(
+            names=drafted.names,
+            entries=entries.digests,
+            files=copies.digests,
+            url=None if url is None or "?" in url else url,  # a query may hold a credential
+        )
         # A running gateway may reload at any step, so what is referred to comes first.
         changes: dict[str, bytes | None] = {MAIN_FILE: _NEW_WORKSPACE} if self.place.is_new else {}
         changes |= {p: data for p, data in copies.entries.items() if data != copies_now.get(p)}

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Container
 
 from crank.protocols.jsontext import Json, JsonObject, decode_trusted, encode
-from crank.protocols.schemas.keywords import WIRE_NAME
+from crank.protocols.schemas.keywords import WIRE_NAME, add_sentence
 from crank.protocols.schemas.walking import properties_of, subschemas
 
 RESERVED_ARGUMENTS = ("collect", "idempotency_key")
@@ -33,6 +33,11 @@ def acceptable_name(name: str, taken: Container[str]) -> str:
         digest = hashlib.sha256(digest.encode(errors="replace")).hexdigest()[:6]
         if (candidate := f"{bare[: MAX_NAME - 7] or 'field'}_{digest}") not in taken:
             return candidate
+
+
+def loses_letters(name: str) -> bool:
+    """Whether an acceptable name would say less than this one."""
+    return any(c.isalnum() and not c.isascii() for c in unicodedata.normalize("NFKD", name))
 
 
 def rename_properties(schema: JsonObject, reserved: Collection[str]) -> JsonObject:
@@ -69,6 +74,8 @@ def _rename(schema: JsonObject, renamed: dict[str, str]) -> None:
         return
     for name in renamed.keys() & properties:
         properties[name].setdefault(WIRE_NAME, name)
+        if loses_letters(name):
+            add_sentence(properties[name], f"The upstream calls it `{name}`.")
     schema["properties"] = {renamed.get(name, name): child for name, child in properties.items()}
     if "required" in schema:
         schema["required"] = [renamed.get(name, name) for name in schema["required"]]

@@ -196,3 +196,14 @@ async def test_copies_are_updated_and_removed_unless_they_were_edited(tmp_path):
 async def test_no_copy_leaves_its_folder(tmp_path):
     with pytest.raises(ImportRefused, match="outside"):
         await import_from_a_hosts_protocol(tmp_path, {"../../crank.yaml": b""}, op={})
+
+
+async def test_the_last_url_applies_until_another_is_given(bench):
+    described = SHOP | {"servers": [{"url": "https://production.example.com"}]}
+    await bench.run(described)
+    plan = await bench.run(described, url=None)
+    assert (plan.changes, bench.written["upstreams"]["api"]["url"]) == ({}, NOWHERE)
+    assert "--url" in plan.notes[-1]
+    await bench.run(described, url=f"{NOWHERE}/v2?key=hunter22")
+    assert bench.written["upstreams"]["api"]["url"].startswith(f"{NOWHERE}/v2")
+    assert "hunter22" not in (bench.root / "descriptions" / "api.imported.json").read_text()

@@ -7,6 +7,7 @@ from attrs import define, field
 
 from crank.protocols.jsontext import JsonObject
 from crank.protocols.schemas import RESERVED_ARGUMENTS, acceptable_name
+from crank.protocols.schemas.names import loses_letters
 from crank.protocols.templates import argument
 
 
@@ -36,7 +37,9 @@ def name_arguments(arguments: Sequence[Argument]) -> None:
     for each in arguments:
         yields = each.place == "path" and each.wire_name in contested
         is_free = not yields and acceptable_name(each.wire_name, taken) == each.wire_name
-        # A matrix spells out its argument's name, so any renaming is left to `portable`.
+        # These two are left for `portable` to rename: it keeps lost letters in the description,
+        # and a matrix spells out its argument's name.
+        is_free |= not yields and loses_letters(each.wire_name) and each.wire_name not in taken
         if is_free or (each.place == "path" and each.style.get("style") == "matrix"):
             each.name = each.wire_name
             taken.add(each.name)

@@ -13,6 +13,7 @@ from crank.protocols.rest.openapi.media import (
     is_json,
     is_text,
 )
+from crank.protocols.rest.openapi.outlines import xml_outline
 from crank.protocols.rest.openapi.parameters import style_of
 from crank.protocols.rest.openapi.references import References, is_set, mapping, text
 from crank.protocols.schemas.keywords import add_sentence, merge_keywords, types_of
@@ -28,7 +29,7 @@ _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 class _File:
     content: Argument
     filename: Argument | None
-    content_type: str
+    content_type: str | Argument
 
 
 @define
@@ -44,8 +45,10 @@ class Body:
     @property
     def arguments(self) -> list[Argument]:
         """All that it takes."""
-        of_files = [each for file in self.files for each in (file.content, file.filename)]
-        return [each for each in (self.whole, *self.fields, *of_files) if each]
+        of_files = [each for f in self.files for each in (f.content, f.filename, f.content_type)]
+        return [
+            each for each in (self.whole, *self.fields, *of_files) if isinstance(each, Argument)
+        ]
 
     def settings(self) -> JsonObject:
         """Return the request's keys, once the arguments are named."""
@@ -56,7 +59,9 @@ class Body:
             part = {"content": file.content.placeholder}
             if file.filename:
                 part["filename"] = file.filename.placeholder
-            if file.content_type:
+            if isinstance(file.content_type, Argument):
+                part["content_type"] = file.content_type.placeholder
+            elif file.content_type:
                 part["content_type"] = escape_literal(file.content_type)
             settings.setdefault("files", {})[file.content.wire_name] = part
         return settings
@@ -95,6 +100,9 @@ def read_body(
         return body if required else None
     if described := text(declared.get("description")):
         schema["description"] = described
+    is_xml = encoding == "text" and essence(media_type).endswith("xml")
+    if is_xml and (outline := xml_outline(media.get("schema"), references)):
+        add_sentence(schema, f"An XML document of this form: {outline}")
     body.whole = Argument("body", "body", schema, required)
     return body
 
@@ -169,8 +177,19 @@ def _file(content: Argument, keywords: JsonObject, content_type: str, is_list: b
         about = f"The name of the file in `{content.wire_name}`."
         schema = {"type": "string", "description": about}
         filename = Argument(f"{content.wire_name}_filename", "body", schema)
-    is_one_type = "*" not in content_type and "," not in content_type
-    return _File(content, filename, content_type if is_one_type else "")
+    if "*" in content_type or "," in content_type:
+        return _File(content, filename, _choice_of_type(content, content_type))
+    return _File(content, filename, content_type)
+
+
+def _choice_of_type(content: Argument, offered: str) -> Argument:
+    """Only the caller knows which of several media types its file has."""
+    about = f"The media type of `{content.wire_name}`: {offered}."
+    schema: JsonObject = {"type": "string", "description": about}
+    if "*" not in offered:
+        types = [each.strip() for each in offered.split(",")]
+        schema |= {"enum": types, "default": types[0]}
+    return Argument(f"{content.wire_name}_content_type", "body", schema)
 
 
 def _opaque(encoding: str, what: str, keywords: JsonObject) -> JsonObject:

@@ -241,3 +241,44 @@ async def test_swaggers_file_and_body_parameters(send):
     create = {"parameters": [parameter("pet", "body", {"$ref": "Pet"}, required=True)]}
     request = await send(create, {"name": "a"}, swagger="2.0", definitions={"Pet": NAMED})
     assert (request.headers["content-type"], request.body) == ("application/json", b'{"name":"a"}')
+
+
+@pytest.mark.parametrize(
+    ("offered", "arguments", "sent"),
+    [
+        ("image/png, image/jpeg", {}, "image/png"),
+        ("image/png, image/jpeg", {"photo_content_type": "image/jpeg"}, "image/jpeg"),
+        ("image/*", {"photo_content_type": "image/gif"}, "image/gif"),
+    ],
+)
+async def test_a_file_is_sent_as_one_of_its_allowed_types(send, offered, arguments, sent):
+    encoding = {"photo": {"contentType": offered}}
+    operation = content("multipart/form-data", {"properties": {"photo": FILE}}, encoding=encoding)
+    request = await send(operation, {"photo": ENCODED} | arguments)
+    assert parts(request) == [("photo", "photo", sent, BYTES)]
+
+
+async def test_a_name_that_loses_its_letters_is_still_told(send, bench):
+    operation = {"parameters": [parameter("größe", "query", description="In cm.")]}
+    request = await send(operation, {"gro_e": "7"})
+    assert request.query == {"größe": "7"}
+    published = bench.operations["op"]["input"]["properties"]["gro_e"]
+    assert published["description"] == "In cm. The upstream calls it `größe`."
+
+
+async def test_an_xml_body_is_outlined_and_sent_as_written(send, bench):
+    pet = {"$ref": "#/components/schemas/Pet"}
+    fields = {
+        "id": {"type": "integer", "readOnly": True},
+        "kind": {"enum": ["cat", "dog"], "xml": {"attribute": True}},
+        "tags": TEXTS | {"items": TEXT | {"xml": {"name": "tag"}}, "xml": {"wrapped": True}},
+        "young": {"type": "array", "items": pet},
+    }
+    schema = {"allOf": [{"properties": {"name": TEXT}}], "properties": fields}
+    components = {"schemas": {"Pet": schema}}
+    request = await send(content("application/xml", pet), {"body": "<Pet/>"}, components=components)
+    assert request.body == b"<Pet/>"
+    assert bench.operations["op"]["input"]["properties"]["body"]["description"].endswith(
+        '<Pet kind="cat|dog"><name>string</name><tags><tag>string</tag>…</tags>'
+        "<young>…</young>…</Pet>"
+    )
