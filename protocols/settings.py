@@ -40,6 +40,7 @@ class About:
     minimum: float | None = None
     maximum: float | None = None
     key: str | None = None  # its name in a file, where that is a Python keyword
+    guesses: tuple[str, ...] = ()  # what people call it elsewhere, for the fix of an unknown key
     secret: bool = False  # a credential: never shown, and scrubbed from what upstreams echo
     literal: bool = False  # never expanded as a template
     on_send: bool = False  # expanded for each message sent, whose fields are then arguments too

@@ -12,7 +12,9 @@ class BearerAuth:
     """A token sent as `Authorization: Bearer`."""
 
     type: Literal["bearer"] = "bearer"
-    token: str = field(repr=False, metadata=about("The token.", secret=True))
+    token: str = field(
+        repr=False, metadata=about("The token.", secret=True, guesses=("value", "key"))
+    )
 
 
 @frozen(kw_only=True)
@@ -29,10 +31,15 @@ class ApiKeyAuth:
     """A key sent in a header, a query parameter or a cookie."""
 
     type: Literal["api_key"] = "api_key"
-    name: str = field(default="X-API-Key", metadata=about("The header, parameter or cookie."))
-    value: str = field(repr=False, metadata=about("The key.", secret=True))
+    name: str = field(
+        default="X-API-Key",
+        metadata=about("The header, parameter or cookie.", guesses=("header", "param")),
+    )
+    value: str = field(
+        repr=False, metadata=about("The key.", secret=True, guesses=("key", "api_key", "token"))
+    )
     location: Literal["header", "query", "cookie"] = field(
-        default="header", metadata=about("Where the key goes.", key="in")
+        default="header", metadata=about("Where the key goes.", key="in", guesses=("location",))
     )
 
 
@@ -99,7 +106,9 @@ class Upstream:
 class NetworkUpstream(Upstream):
     """An upstream that Crank connects to. Each protocol adds its own `url`."""
 
-    headers: dict[str, str] = field(factory=dict, metadata=about("Sent with every request."))
+    headers: dict[str, str] = field(
+        factory=dict, metadata=about("Sent with every request.", guesses=("metadata",))
+    )
     auth: Auth | None = field(default=None, metadata=about("Crank's credential."))
     tls: Tls = field(factory=Tls, metadata=about("TLS settings."))
     max_reply_bytes: ByteSize = field(

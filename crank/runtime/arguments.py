@@ -55,25 +55,34 @@ class Arguments:
     def _renames(self) -> bool:
         return has_wire_names(self.schema)
 
-    async def accept(self, arguments: JsonObject) -> JsonObject:
-        """Return valid arguments with their defaults, under their wire names."""
+    async def accept(self, arguments: JsonObject, beside: "Arguments | None" = None) -> JsonObject:
+        """Return valid arguments with their defaults, under their wire names.
+
+        `beside` has the tool's other arguments, for the advice on a name that is unknown.
+        """
         if not self.is_open and not arguments.keys() <= self.declared.keys():
-            raise self._unknown([name for name in arguments if name not in self.declared])
+            names = [name for name in arguments if name not in self.declared]
+            raise _unknown(names, self.declared, beside.declared if beside else {})
         run = _run_here if len(encode(arguments)) <= _INLINE_BYTES else trio.to_thread.run_sync
         arguments = await run(_with_defaults, self.declared, arguments)
         if faults := await self._checker.faults(arguments):
             raise _invalid(faults)
         return await run(restore_names, self.schema, arguments) if self._renames else arguments
 
-    def _unknown(self, names: list[str]) -> ToolError:
-        faults = []
-        for name in names[:MAX_REPORTED]:
-            if match := closest(name, self.declared):
-                hint = f"did you mean `{match}`?"
-            else:
-                hint = f"there are {listed(self.declared)}" if self.declared else "there are none"
-            faults.append(("", f"there is no argument {quoted(name)}; {hint}"))
-        return _invalid(faults)
+
+def _unknown(names: list[str], declared: JsonObject, others: JsonObject) -> ToolError:
+    known = declared | others
+    holders = {key: name for name, each in others.items() for key in each.get("properties", ())}
+    faults = []
+    for name in names[:MAX_REPORTED]:
+        if name in holders:
+            hint = f"put it inside `{holders[name]}`"
+        elif match := closest(name, known):
+            hint = f"did you mean `{match}`?"
+        else:
+            hint = f"there are {listed(known)}" if known else "there are none"
+        faults.append(("", f"there is no argument {quoted(name)}; {hint}"))
+    return _invalid(faults)
 
 
 async def _run_here(work: Callable[[Json, Json], JsonObject], *args: Json) -> JsonObject:
@@ -86,9 +95,10 @@ def _invalid(faults: list[Fault]) -> ToolError:
         f"`{error['path']}`: {error['message']}" if error["path"] else error["message"]
         for error in errors
     )
+    stop = "" if reasons.endswith("?") else "."
     return ToolError(
         "invalid_arguments",
-        f"Invalid arguments: {reasons}. Correct them and call again.",
+        f"Invalid arguments: {reasons}{stop} Correct them and call again.",
         details={"errors": errors},
     )
 

@@ -117,7 +117,8 @@ class Catalog:
                 yield Problem(
                     ("toolsets", name) if name else ("operations",),
                     f"{len(table.by_name)} tools, where some clients stop at {CLIENT_TOOL_LIMIT}",
-                    "serve them in smaller toolsets, or in one with `discovery: search`",
+                    "serve them in smaller toolsets, or in one with `discovery: search`; "
+                    '`tools: ["*"]` takes every operation',
                     severity="warning",
                 )
 

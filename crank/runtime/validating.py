@@ -18,6 +18,7 @@ MEMORY_BYTES = 1024**3
 # The validator gathers every fault before it gives any, so a larger value gets just its first.
 LISTED_BYTES = 4096
 _MAX_TEXT = 200
+_MAX_CHOICES = 20
 
 Fault: TypeAlias = tuple[str, str]  # where, and why
 
@@ -33,7 +34,21 @@ def list_faults(validator: "jsonschema_rs.Validator", value: Any) -> list[Fault]
 
 
 def _fault(error: jsonschema_rs.ValidationError) -> Fault:
-    return _shortened(".".join(map(str, error.instance_path))), _shortened(error.message)
+    reason = _shortened(error.message)
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):
+        reason = f"{_spelled(error.instance)} is not one of {_choices(error.kind.options)}"
+    return _shortened(".".join(map(str, error.instance_path))), reason
+
+
+def _choices(options: list[Any]) -> str:
+    """The validator's own message names only two, which leaves a model to guess."""
+    more = len(options) - _MAX_CHOICES
+    named = ", ".join(map(_spelled, options[:_MAX_CHOICES]))
+    return f"{named} and {more} more in the schema" if more > 0 else named
+
+
+def _spelled(value: Any) -> str:
+    return _shortened(msgspec.json.encode(value).decode())
 
 
 def _shortened(text: str) -> str:

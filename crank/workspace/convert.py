@@ -65,17 +65,20 @@ def match_keys(
         if ":" in key:
             problems.append(glued(key))
             continue
-        meant, fix = _place_for(key, known, kind)
+        meant, fix = _place_for(key, known, kind, data)
         problems.append(KeyProblem((key,), "unknown key", fix))
         if meant and key in data:
             typed.setdefault(meant, key)
     return typed
 
 
-def _place_for(key: str, known: Collection[str], kind: type) -> tuple[str | None, str]:
+def _place_for(
+    key: str, known: Collection[str], kind: type, given: Collection[str]
+) -> tuple[str | None, str]:
     if home := _home_of(key, kind):
         return None, f"move it under `{home}`"
-    if meant := closest(key, known):
+    guessed = (each.key for each in settings_of(kind).values() if key in each.facts.guesses)
+    if (meant := next(guessed, None) or closest(key, known)) and meant not in given:
         return meant, f"did you mean `{meant}`?"
     return None, f"remove it; the keys here are {listed(known)}" if known else "remove it"
 

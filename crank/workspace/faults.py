@@ -12,6 +12,7 @@ from crank.workspace.problems import Problem
 
 MAX_LISTED = 15
 MAX_QUOTED = 60
+_SHORT_NAME = 5
 
 _KINDS: dict[type, str] = {
     bool: "a boolean",
@@ -69,7 +70,9 @@ def quoted(name: object) -> str:
 def closest(name: str, known: Collection[str]) -> str | None:
     """Return the known name that was probably meant."""
     by_letters = {_letters(each): each for each in known}
-    for match in difflib.get_close_matches(_letters(name), by_letters, n=1, cutoff=0.66):
+    # One slip in a short name is a third of it; in a longer one, that much is another word.
+    cutoff = 0.66 if len(name) <= _SHORT_NAME else 0.7
+    for match in difflib.get_close_matches(_letters(name), by_letters, n=1, cutoff=cutoff):
         return by_letters[match]
     words = _words(name)
     related = [each for each in known if words <= _words(each) or _words(each) <= words]

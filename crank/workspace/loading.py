@@ -5,7 +5,8 @@ limit is out of range. Otherwise it is left out, and so, silently, is whatever d
 way there is an error, and the result is only for further checks, not for serving.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ from crank.workspace.model import (
     LlmConfig,
     Operation,
     SnapshotCase,
+    ToolBinding,
     Toolset,
     Workspace,
 )
@@ -135,7 +137,7 @@ class _Loader:
         operations = self._section("operations", self._operation, rules.check_tool_name)
         operations = {name: op for name, op in operations.items() if op.upstream in upstreams}
         toolsets = {
-            name: evolve(each, tools=[tool for tool in each.tools if tool.operation in operations])
+            name: evolve(each, tools=list(_spelled_out(each.tools, operations)))
             for name, each in self._section("toolsets", self._toolset, rules.check_name).items()
         }
         access = _salvage(self._problems, ("access",), structure, sections["access"], AccessConfig)
@@ -196,10 +198,20 @@ class _Loader:
     def _toolset(self, _: str, data: Json, problems: list[Problem]) -> Toolset | None:
         toolset: Toolset | None = _salvage(problems, (), structure, data, Toolset)
         for index, binding in enumerate(toolset.tools if toolset else ()):
+            if "*" in binding.operation:
+                problems += under(("tools", index), self._check_pattern(binding))
+                continue
             self._check_reference("operations", binding.operation, ("tools", index), problems)
             if binding.alias is not None:
                 problems += under(("tools", index, "as"), rules.check_tool_name(binding.alias))
         return toolset
+
+    def _check_pattern(self, binding: ToolBinding) -> Iterator[Problem]:
+        known = self._merged.sections["operations"]
+        if binding.alias is not None:
+            yield Problem(("as",), "a pattern cannot be renamed", "list the operation by its name")
+        elif self._merged.complete and not _matching(binding.operation, known):
+            yield Problem((), f"no operation matches {quoted(binding.operation)}", "correct it")
 
     def _llm(self, data: Json) -> LlmConfig | None:
         llm: LlmConfig | None = _salvage(self._problems, ("llm",), structure, data, LlmConfig)
@@ -221,6 +233,22 @@ class _Loader:
         hint = suggest(name, known) if len(self._problems) + len(found) < _MAX_HINTS else None
         fix = hint or f"correct the name, or define it under `{section}`"
         found.append(Problem(path, f"there is no {section[:-1]} {quoted(name)}", fix))
+
+
+def _matching(pattern: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if fnmatchcase(name, pattern)]
+
+
+def _spelled_out(tools: list[ToolBinding], operations: Collection[str]) -> Iterator[ToolBinding]:
+    """Put for each pattern the operations that it matches and that are not listed otherwise."""
+    listed = {tool.operation for tool in tools}
+    for tool in tools:
+        if "*" in tool.operation:
+            names = [name for name in _matching(tool.operation, operations) if name not in listed]
+            listed.update(names)
+            yield from (ToolBinding(operation=name) for name in names)
+        elif tool.operation in operations:
+            yield tool
 
 
 def _snapshot_case(_: str, data: Json, problems: list[Problem]) -> SnapshotCase | None:

@@ -194,7 +194,7 @@ class Operation:
 class ToolBinding:
     """An operation in a toolset. A file may give just the operation's name."""
 
-    operation: str = field(metadata=about("The operation's name."))
+    operation: str = field(metadata=about("The operation's name, or a pattern with `*`."))
     alias: str | None = field(default=None, metadata=about("Its name in the toolset.", key="as"))
 
 

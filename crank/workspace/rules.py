@@ -16,6 +16,8 @@ RESERVED_PREFIX = "crank_"
 # MCP allows 128 characters and many clients 64; the longest suffix, `_result`, takes seven.
 MAX_NAME_LENGTH = 121
 MAX_PORTABLE_NAME_LENGTH = 57
+# A window this long is more likely to have been meant as milliseconds.
+IMPLAUSIBLE_WINDOW = 500
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -24,6 +26,7 @@ _UNFORWARDABLE = re.compile(
     "|content-length|mcp-.*|last-event-id",
     re.I,
 )
+_SHELL_VARIABLE = re.compile(r"(\w+ )?\$[A-Z][A-Z0-9_]+")
 # JSONPath and JMESPath, which as plain keys would match nothing and so hide nothing.
 _SELECTOR_SYNTAX = re.compile(r"^\$\.|\[[0-9*]*\]|\*")
 
@@ -95,10 +98,16 @@ def check_templates(settings: object, sources: Collection[str] = ()) -> Iterator
 def check_upstream(upstream: Upstream) -> Iterator[Problem]:
     """Check what all protocols' upstreams share."""
     yield from check_templates(upstream)
+    for where, template, _ in templates_in(upstream):
+        if _SHELL_VARIABLE.fullmatch(template):
+            fix = "for an environment variable, write `${env.NAME}`"
+            yield Problem(where, "`$NAME` is not expanded, and is sent as it is", fix, "warning")
     for index, name in enumerate(upstream.forward_headers):
         path = ("forward_headers", index)
         if not _HEADER_NAME.fullmatch(name):
             yield Problem(path, "this is not a header's name", "list names only, without values")
+        elif "*" in name:
+            yield Problem(path, "a pattern matches no header here", "list each header by its name")
         elif name.lower() == "authorization":
             fix = "remove it, and give the upstream a credential of its own with `auth`"
             yield Problem(path, "a caller's `Authorization` is never passed on", fix)
@@ -115,6 +124,14 @@ def check_operation(operation: Operation) -> Iterator[Problem]:
             f"`{reserved}` is Crank's own argument in {operation.execution.mode} mode",
             "rename it; the request can still send it under the upstream's name",
         )
+    job = operation.execution.job
+    if job.status is not None and not job.done:
+        yield Problem(
+            ("execution", "job", "status"),
+            "nothing says when the job is done, so it will be polled until its timeout",
+            "add `done`, an expression on the status, as in `done: state == 'ready'`",
+            "warning",
+        )
     for index, path in enumerate(operation.output.redact):
         if _SELECTOR_SYNTAX.search(path) or not all(map(str.strip, path.split("."))):
             yield Problem(
@@ -130,7 +147,7 @@ def ignored_settings(mode: ExecutionMode) -> list[KeyPath]:
 
 
 def check_effects(execution: ExecutionConfig) -> Iterator[Problem]:
-    """Warn of settings that the mode ignores."""
+    """Warn of settings that the mode ignores, or that cannot be meant."""
     streaming = execution.streaming
     changed = {
         path: modes
@@ -145,6 +162,9 @@ def check_effects(execution: ExecutionConfig) -> Iterator[Problem]:
         elif path[-1] == "samples" and not sampled:
             message = f"this has no effect with {streaming.aggregation}"
             fix = "remove it, or set `aggregation: summary_plus_samples`"
+        elif path[-1] == "window" and streaming.window >= IMPLAUSIBLE_WINDOW:
+            message = f"a call will take {streaming.window:g} seconds, which few clients wait for"
+            fix = "a bare number is seconds, so write milliseconds as `500ms`; or use a session"
         else:
             continue
         yield Problem(("execution", *path), message, fix, "warning")

@@ -1,5 +1,6 @@
 """Turning an upstream's `auth` settings into grants."""
 
+import re
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from crank.protocols.auth.oauth import TokenSource
 
 _NO_GRANT = Grant()
+_BEARER = re.compile("^bearer +", re.IGNORECASE)
 
 
 class Credentials:
@@ -76,7 +78,9 @@ class Credentials:
         remember = self._scope.secrets.remember
         match self._auth:
             case BearerAuth(token=template):
-                return Grant({"authorization": f"Bearer {self._secret(template, 'token')}"})
+                # Tokens are often copied, and kept, with the scheme before them.
+                token = remember(_BEARER.sub("", self._secret(template, "token")))
+                return Grant({"authorization": f"Bearer {token}"})
             case BasicAuth(username=username, password=password):
                 token = basic_token(
                     render_text(username, self._scope), remember(render_text(password, self._scope))

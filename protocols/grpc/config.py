@@ -14,7 +14,11 @@ class ProtoFiles:
 
     files: list[str] = field(metadata=about("The files that declare its services."))
     include: list[str] = field(
-        factory=list, metadata=about("Folders in which to look for imports, as protoc's `-I`.")
+        factory=list,
+        metadata=about(
+            "Folders in which to look for imports, as protoc's `-I`.",
+            guesses=("import_paths", "proto_path"),
+        ),
     )
 
 
@@ -40,8 +44,11 @@ class GrpcRequest:
 
     method: str = field(metadata=about("`package.Service/Method`.", literal=True))
     message: Any = field(
-        default=None, metadata=about("The message, as proto3 JSON. By default, the arguments.")
+        default=None,
+        metadata=about(
+            "The message, as proto3 JSON. By default, the arguments.", guesses=("body",)
+        ),
     )
     metadata: dict[str, Any] = field(
-        factory=dict, metadata=about("Sent beside the upstream's `headers`.")
+        factory=dict, metadata=about("Sent beside the upstream's `headers`.", guesses=("headers",))
     )

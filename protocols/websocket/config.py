@@ -45,8 +45,13 @@ class WebSocketRequest:
     path: str = field(default="", metadata=about("Added to the upstream's URL."))
     query: dict[str, Any] = field(factory=dict, metadata=about("Query parameters."))
     headers: dict[str, Any] = field(factory=dict, metadata=about("Headers of the handshake."))
-    send: list[Any] = field(factory=list, metadata=about("Frames sent on each connect."))
-    on_close: list[Any] = field(factory=list, metadata=about("Frames sent before closing."))
+    send: list[Any] = field(
+        factory=list,
+        metadata=about("Frames sent on each connect.", guesses=("subscribe", "on_open", "body")),
+    )
+    on_close: list[Any] = field(
+        factory=list, metadata=about("Frames sent before closing.", guesses=("unsubscribe",))
+    )
     input: Schema | None = field(
         default=None, metadata=about("The JSON Schema of `_send`'s `message`.", literal=True)
     )

@@ -169,3 +169,13 @@ async def test_the_overview_shows_no_secret_and_the_state_folder_is_private(tmp_
     assert overview["sessions"]["running"] == overview["jobs"]["running"] == 0
     assert (tmp_path / ".crank").stat().st_mode & 0o777 == 0o700
     assert (tmp_path / ".crank" / ".gitignore").read_text() == "*\n"
+
+
+async def test_a_refusal_names_the_choices(tmp_path):
+    schema = {"type": "object", "properties": {"size": {"enum": ["S", "M", "L", "XL", 5]}}}
+    operations = {"order": operation("/orders/1") | {"input": schema}}
+    async with rest_runtime(tmp_path, operations) as (runtime, _):
+        wrong_value = await error_of(runtime.call("order", {"size": "s"}))
+        wrong_name = await error_of(runtime.call("order", {"sizes": "S"}))
+    assert '"s" is not one of "S", "M", "L", "XL", 5. Correct' in wrong_value.message
+    assert "did you mean `size`? Correct" in wrong_name.message

@@ -153,7 +153,7 @@ OPERATION_FAULTS = [
     ("request: {path: '/${args.id'}", "request.path", "never closed"),
     ("request: {body: ['${reply.id}']}", "request.body.0", "has no value here"),
     (
-        "execution: {mode: async_job, job: {status: {path: '${status.x}'}}}",
+        "execution: {mode: async_job, job: {status: {path: '${status.x}'}, done: ok}}",
         "status.path",
         "no value",
     ),
@@ -389,3 +389,54 @@ def test_junk_anywhere_is_a_problem_and_never_a_silent_loss(path, junk):
     if not loaded.problems:
         assert set(loaded.workspace.operations) == set(data["operations"])
         assert parse(dump(loaded.workspace)).workspace == loaded.workspace
+
+
+def with_toolset(tools):
+    operations = {name: {"upstream": "shop"} for name in ("get_a", "get_b", "put_a")}
+    return parse(
+        load_yaml(SHOP.encode()) | {"operations": operations, "toolsets": {"t": {"tools": tools}}}
+    )
+
+
+def test_a_pattern_takes_the_operations_that_are_not_listed_otherwise():
+    loaded = with_toolset(["put_*", "*", {"operation": "get_a", "as": "first"}])
+    assert loaded.problems == ()
+    assert [(each.operation, each.alias) for each in loaded.workspace.toolsets["t"].tools] == [
+        ("put_a", None),
+        ("get_b", None),
+        ("get_a", "first"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [("list_*", "no operation matches"), ({"operation": "*", "as": "x"}, "cannot be renamed")],
+)
+def test_a_pattern_that_cannot_work_is_an_error(tool, cause):
+    (problem,) = with_toolset([tool]).problems
+    assert cause in problem.message
+
+
+OAUTH = {
+    "type": "oauth2",
+    "token_url": "https://example.com",
+    "client_id": "a",
+    "client_secret": "b",
+}
+
+
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ({"auth": {"type": "api_key", "key": "k"}}, "did you mean `value`?"),
+        ({"auth": {"type": "api_key", "value": "k", "header": "X"}}, "did you mean `name`?"),
+        ({"auth": {"type": "header"}}, "use one of"),
+        ({"auth": OAUTH | {"grant_type": "client_credentials"}}, "remove it"),
+        ({"protocol": "grpc", "metadata": {"a": "b"}}, "did you mean `headers`?"),
+        ({"forward_headers": ["X-*"]}, "list each header"),
+    ],
+)
+def test_a_guessed_setting_gets_a_fix_that_works(settings, fix):
+    upstream = {"protocol": "rest", "url": "https://example.com"} | settings
+    (problem,) = parse({"upstreams": {"shop": upstream}}).problems
+    assert problem.fix.startswith(fix)

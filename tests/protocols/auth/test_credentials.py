@@ -18,6 +18,7 @@ SECRET = "s3cret+/value"
     ("auth", "place", "value"),
     [
         (BearerAuth(token="${env.X}"), "authorization", f"Bearer {SECRET}"),
+        (BearerAuth(token="bearer ${env.X}"), "authorization", f"Bearer {SECRET}"),
         (BasicAuth(username="a", password=SECRET), "authorization", "Basic YTpzM2NyZXQrL3ZhbHVl"),
         (ApiKeyAuth(value=SECRET), "x-api-key", SECRET),
         (ApiKeyAuth(name="k", value=SECRET, location="cookie"), "cookie", f"k={SECRET}; a=1"),
