@@ -37,6 +37,10 @@ class Backend:
     def restart_serial(self, connection: Connection, table: Table) -> None:
         """Make a table number its next rows after those that were inserted with a number."""
 
+    def purge_log(self, connection: Connection) -> bool:
+        """Remove the copies of erased rows, where that can be done. If false, try again later."""
+        return True
+
     def notify(self, connection: Connection, channel: str) -> None:
         """Wake whoever listens on a channel, when this transaction commits."""
 

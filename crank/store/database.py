@@ -85,6 +85,12 @@ class Database:
             return result
         raise StoreUnavailable(_NO_ANSWER)
 
+    async def purge_log(self) -> bool:
+        """Between two commits, remove the copies of erased rows. If false, try again later."""
+        with trio.move_on_after(PATIENCE):
+            return await self._off_loop(partial(self._read, self.backend.purge_log), self._writer)
+        return False
+
     def _refuse_if_hanging(self) -> None:
         """Behind a commit that has outlasted everyone's patience, nobody new need wait."""
         if trio.current_time() - self._committing_since > PATIENCE:

@@ -12,6 +12,7 @@ from sqlalchemy.pool import QueuePool, StaticPool
 from crank.store.backend import Backend
 
 LOCK_WAIT = 5.0
+_PURGE_WAIT_MS = 50  # for readers to finish, during which nobody can write
 _PAGE_BYTES = 4096
 _WAL_BYTES = 32 * 1024 * 1024
 
@@ -64,6 +65,15 @@ class SqliteBackend(Backend):
 
     def begin_write(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def purge_log(self, connection: Connection) -> bool:
+        # `secure_delete` blanks a page's newest copy, and leaves its older ones in the log.
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_PURGE_WAIT_MS}").close()
+        try:
+            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {round(LOCK_WAIT * 1000)}").close()
+        return not is_busy
 
     def explain(self, error: Exception) -> str:
         return _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, str(error))
