@@ -53,8 +53,8 @@ async def _perform(runtime: Runtime, request: SubmitTaskRequest, log: EventSink)
     if request.tool is not None:
         if instruction:
             raise ToolError("invalid_arguments", "Give an instruction or a tool, not both.")
-        log.log("info", f"Calling {runtime.tool(request.tool, request.toolset).name}.")
         call = evolve(base, tool=request.tool, arguments=plain_json(request.arguments))
+        log.log("info", f"Calling {runtime.runner.find(call)[1].name}.")
         return TaskCompletion(payload=(await runtime.run(call, log)).payload)
     if not instruction:
         message = "The instruction is empty. Say what to do, or name a tool to call."

@@ -52,7 +52,7 @@ class Toolbox:
 
     def _session_family(self, request: ToolRequest) -> str | None:
         """Return the base name of the session's tools, if the request starts one."""
-        tool = self._runtime.tool(request.tool, request.toolset)
+        _, tool = self._runtime.runner.find(request)
         if tool.action is Action.INVOKE and isinstance(inner := request.arguments.get("name"), str):
             with suppress(ToolError):  # the runner has better advice
                 tool = self._runtime.tool(inner, request.toolset)

@@ -129,7 +129,6 @@ class Methods:
     def _call_tool(self, work: Work) -> Run:
         message, peer, headers = work.message, work.peer, work.headers
         name = message.text("name")
-        tool = self._runtime.tool(name, peer.toolset)
         if "traceparent" in message.meta:
             # The two belong together, so a header's state never goes with `_meta`'s parent.
             headers = {key: value for key, value in headers.items() if key not in _TRACE_KEYS}
@@ -137,6 +136,7 @@ class Methods:
         request = ToolRequest(
             name, message.mapping("arguments"), peer.caller, peer.toolset, headers
         )
+        _, tool = self._runtime.runner.find(request)
         if wants_task(work, tool.task):
             tasks = self._modern_tasks if work.version == MODERN else self._legacy_tasks
             return partial(tasks.start, request)

@@ -193,3 +193,20 @@ async def test_requests_dropped_at_any_moment_leave_nothing_behind(modern, upstr
         for step in range(40):
             nursery.start_soon(drop, step * 0.005, {"progressToken": 1} if step % 2 else None)
     await until(lambda: sorted(serving_tasks()) == before and not upstream.open[key])
+
+
+async def test_a_session_outlives_the_removal_of_its_operation(
+    gateway, modern, folder, workspace, key
+):
+    async def call(name, arguments):
+        return await modern.ask("tools/call", {"name": name, "arguments": arguments})
+
+    started = await call("feed_start", {"key": key})
+    handle = {"session_id": started["result"]["structuredContent"]["session_id"]}
+    del workspace["operations"]["feed"]
+    workspace.pop("toolsets", None)
+    write_workspace(folder, workspace)
+    await gateway.runtime.reload()
+    assert (await call("feed_start", {"key": key}))["error"]["code"] == -32602
+    assert (await call("feed_poll", handle))["result"]["structuredContent"]["item_count"]
+    assert (await call("feed_stop", handle))["result"]["structuredContent"]["status"] == "stopped"
