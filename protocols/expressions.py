@@ -5,11 +5,11 @@ This is the one module that uses jmespath's private names.
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from jmespath import exceptions, functions, parser, visitor
+from jmespath import exceptions, functions, lexer, parser, visitor
 
 from crank.protocols.jsontext import MAX_DEPTH, Json, check_depth, encode
 
@@ -24,6 +24,10 @@ QUICK_WORK = 5000
 
 _Node: TypeAlias = Any
 _BUILDERS = frozenset({"multi_select_list", "multi_select_dict", "function_expression", "flatten"})
+_PATH_GOES_ON = frozenset({"dot", "lbracket", "flatten", "filter"})
+_HOW_TO_WRITE = (
+    "write a number as `100` in backticks, and text as 'text', as in price > `100` && side == 'buy'"
+)
 
 
 class BadExpression(ValueError):
@@ -42,7 +46,7 @@ class NotQuick(Exception):
 
 
 class _Functions(functions.Functions):
-    def call_function(self, function_name: str, resolved_args: list[Json]) -> Json:
+    def call_function(self, function_name: str, resolved_args: Iterable[Json]) -> Json:
         """Give null for what JSON cannot hold, such as `to_number('nan')`."""
         if function_name == "merge" and not all(isinstance(each, dict) for each in resolved_args):
             raise TypeError  # jmespath checks only the first
@@ -180,9 +184,7 @@ def _parse(text: str) -> _Node:
         raise BadExpression("it is empty") from None
     except ValueError as error:
         reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
-        raise BadExpression(
-            f"{reason} (write a number as `100` in backticks, and text as 'text')"
-        ) from None
+        raise BadExpression(f"{reason} ({_HOW_TO_WRITE})") from None
     except RecursionError:
         raise BadExpression("it is nested too deeply") from None
     for node, parent in _walk(tree, None, MAX_DEPTH):
@@ -192,7 +194,26 @@ def _parse(text: str) -> _Node:
             _check_function(node["value"], len(node["children"]))
         elif node["type"] == "expref" and parent not in ("map", "sort_by", "min_by", "max_by"):
             raise BadExpression("`&` is only for the arguments of map, sort_by, min_by and max_by")
+    _check_comparisons(text)
     return tree
+
+
+def _check_comparisons(text: str) -> None:
+    """Refuse a field where a value was surely meant, which would quietly match the wrong items."""
+    tokens = list(lexer.Lexer().tokenize(text))
+    for left, operator, right, after in zip(tokens, tokens[1:], tokens[2:], tokens[3:]):  # noqa: B905
+        is_comparison = operator["type"] in ("eq", "ne", "lt", "lte", "gt", "gte")
+        if not is_comparison or left["type"] == "literal" or after["type"] in _PATH_GOES_ON:
+            continue
+        if right["type"] == "quoted_identifier":
+            raise BadExpression(
+                "double quotes name a field, so write text in single quotes, as in side == 'buy' "
+                '(to compare with a field, write @."name")'
+            )
+        if right["type"] == "unquoted_identifier" and right["value"] in ("true", "false"):
+            raise BadExpression(
+                f"a bare {right['value']} names a field, so write `{right['value']}` in backticks"
+            )
 
 
 def _walk(node: _Node, function: str | None, depth: int) -> Iterator[tuple[_Node, str | None]]:

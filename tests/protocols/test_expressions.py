@@ -61,3 +61,26 @@ def test_a_callers_allowance_grows_with_the_value_and_is_renewed():
     rows = [{"id": n, "name": f"row {n}"} for n in range(3000)]
     expression = Expression("[?id >= `0`].{id: id, name: name}", from_caller=True)
     assert expression.search(rows) == expression.search(rows) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ('side == "buy"', "single quotes"),
+        ('rows[?state != "in progress" && n > `1`].id', "single quotes"),
+        ('day >= "2026-01-31"', "single quotes"),
+        ("paid == true", "`true` in backticks"),
+        ("(paid != false)", "`false` in backticks"),
+        ("n > `1` and n < `3`", "&&"),
+    ],
+)
+def test_a_field_where_a_value_was_meant_is_refused(text, advice):
+    with pytest.raises(BadExpression, match=advice):
+        Expression(text)
+
+
+@pytest.mark.parametrize(
+    "text", ['"a b" == `1`', '`1` == "a b"', 'n == @."a b"', 'n == "c d".n', "gone == null"]
+)
+def test_an_odd_name_can_still_be_compared(text):
+    assert Expression(text).holds({"n": 1, "a b": 1, "c d": {"n": 1}})
