@@ -46,6 +46,7 @@ class Description:
     destructive: bool | None = None
     idempotent: bool = False  # safe to retry
     background: bool = True  # can run to an end with nobody waiting
+    templated: bool = False  # an argument is sent only where a template names it
 
 
 @frozen

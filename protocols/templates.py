@@ -23,6 +23,7 @@ DATA_SOURCES = ("args", "reply", "status")
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _TOKEN = re.compile(rf'\$\$\{{|\$\{{((?:[^}}"]|{_QUOTED})*+)\}}|\$\{{')
 _STEP = re.compile(rf"\.(?P<name>[\w-]+)|\.(?P<quoted>{_QUOTED})|\[(?P<index>[0-9]{{1,9}})\]")
+_FALLBACK = re.compile(r"\w+\s*[:|?]")  # as in a shell's `${NAME:-value}`
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -106,6 +107,9 @@ def _placeholder(inside: str, text: str) -> Placeholder:
     rest = inside[len(source) :]
     if source in OPERATOR_SOURCES and rest.startswith(".") and len(rest) > 1:
         name = rest[1:]
+        if source == "env" and _FALLBACK.match(name):
+            fix = "write `${env.NAME}` alone, and set the variable"
+            raise ConfigError("a placeholder cannot have a default", fix=fix)
         return Placeholder(source, (_unquote(name) if name[0] == '"' else name,), text)
     if source not in DATA_SOURCES:
         raise ConfigError(

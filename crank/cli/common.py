@@ -34,7 +34,10 @@ class Refusal(click.ClickException):
 def workspace_options(command: CommandT) -> CommandT:
     """Add `--workspace` and `--store`, passed as `workspace: Path` and `store: str | None`."""
     store = click.option(
-        "--store", metavar="URL", help="Where run-time state is kept. [default: SQLite in .crank/]"
+        "--store",
+        metavar="URL",
+        callback=_check_store_url,
+        help="Where run-time state is kept. [default: SQLite in .crank/]",
     )
     workspace = click.option(
         "--workspace",
@@ -44,6 +47,15 @@ def workspace_options(command: CommandT) -> CommandT:
         help="The folder with crank.yaml. [default: the current one]",
     )
     return workspace(store(command))
+
+
+def _check_store_url(context: click.Context, option: click.Parameter, url: str | None) -> Any:
+    if url is not None:
+        from crank.store.opening import URL_FORMS, names_a_store
+
+        if not names_a_store(url):
+            raise click.BadParameter(f"it must be {URL_FORMS}.")
+    return url
 
 
 def print_json(value: Json, *, one_line: bool = False) -> None:

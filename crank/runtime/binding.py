@@ -9,13 +9,13 @@ from crank.output.budget import fit_error
 from crank.output.shaping import Shaper
 from crank.protocols.contract import Call, Description, TransportBehavior
 from crank.protocols.errors import ConfigError, KeyPath, UpstreamError
-from crank.protocols.jsontext import JsonObject
+from crank.protocols.jsontext import JsonObject, encode
 from crank.protocols.schemas import portability_faults, portable, portable_value
 from crank.protocols.settings import templates_in
 from crank.protocols.templates import Placeholder, Scope, placeholders
 from crank.runtime.arguments import NO_ARGUMENTS, Arguments
 from crank.runtime.links import Link
-from crank.workspace.faults import listed, suggest, under
+from crank.workspace.faults import listed, quoted, suggest, under
 from crank.workspace.model import ExecutionMode, Operation
 from crank.workspace.problems import Problem
 
@@ -124,6 +124,8 @@ def bind(
     transport = _transport(operation, known, link, problems)
     if description or operation.input or not link.spec.derives_input:
         problems += _undeclared_arguments(operation, description)
+    if operation.input:
+        problems += _unusable_arguments(operation, Arguments(operation.input), known.templated)
     if description is None or transport is None:
         return None, problems
     return BoundOperation(name, operation, link, description, transport), problems
@@ -212,3 +214,24 @@ def _undeclared_arguments(
             hint = suggest(name, known)
             fix = f"{hint} Or {advice}" if hint and hint.endswith("?") else advice
             yield Problem(path, f"`{placeholder.text}` is not a declared argument", fix)
+
+
+def _unusable_arguments(operation: Operation, own: Arguments, templated: bool) -> Iterator[Problem]:
+    """Warn of an argument that no call can give, or that a call gives in vain."""
+    for index, name in enumerate(() if own.is_open else own.schema.get("required", ())):
+        if name not in own.declared:
+            message = f"{quoted(name)} is not among the `properties`, so every call will be refused"
+            fix = suggest(name, own.declared) or "declare it under `input.properties`"
+            yield Problem(("input", "required", index), message, fix, "warning")
+    if not templated:
+        return
+    used = [each.path for _, each, _ in used_placeholders(operation) if each.source == "args"]
+    if not all(used):  # `${args}` is all of them
+        return
+    sent = {str(path[0]) for path in used}
+    for name, wire_name in zip(own.declared, own.wire_names, strict=True):
+        if wire_name not in sent:
+            step = wire_name if wire_name.isidentifier() else encode(wire_name).decode()
+            fix = f"write `${{args.{step}}}` where it belongs in the request's path, query or body"
+            message = "no request uses this argument, so it is never sent"
+            yield Problem(("input", "properties", name), message, fix, "warning")

@@ -17,7 +17,7 @@ from crank.runtime.binding import BoundOperation, bind
 from crank.runtime.catalog import Catalog, build_catalog
 from crank.runtime.links import Link, stamps_of
 from crank.workspace.convert import dump
-from crank.workspace.files import fingerprint
+from crank.workspace.files import MAIN_FILE, fingerprint, is_main_file_empty
 from crank.workspace.loading import Loaded, load_workspace, parse_workspace
 from crank.workspace.model import Workspace
 from crank.workspace.problems import Problem
@@ -27,6 +27,10 @@ logger = logging.getLogger("crank.workspace")
 STATE_FOLDER = ".crank"
 WATCH_INTERVAL = 0.25
 DESCRIBE_AGAIN = 5.0  # for upstreams that could not describe themselves
+# What `generate > crank.yaml` or a full disk leaves would drop every tool, and `access` with them.
+_EMPTIED = Problem(
+    (), "the file has been emptied", "restore it, or write `version: 1` alone", file=MAIN_FILE
+)
 
 
 class Configuration:
@@ -53,6 +57,7 @@ class Configuration:
         self.observers: list[Callable[[], None]] = []  # told of each reload's outcome
         self._links: Mapping[str, Link] = {}
         self._seen: tuple[Hashable, Hashable] | None = None
+        self._has_had_content = False
         self._reloading = trio.Lock()
         self._replaced = trio.Event()
 
@@ -61,9 +66,14 @@ class Configuration:
         if isinstance(self._source, Workspace):
             return await self.build(parse_workspace(dump(self._source), self.protocols, self.root))
         self._seen = self._stamp(self._source)
-        return await self.build(
+        is_empty = is_main_file_empty(self._source)
+        catalog = await self.build(
             await trio.to_thread.run_sync(load_workspace, self._source, self.protocols)
         )
+        if is_empty and self._has_had_content:
+            catalog.problems += (_EMPTIED,)
+        self._has_had_content |= not is_empty
+        return catalog
 
     async def build(self, loaded: Loaded) -> Catalog:
         """Make a catalog, sharing the serving one's upstreams where they are unchanged."""

@@ -88,6 +88,9 @@ class ToolTable:
 
     def unknown(self, name: str) -> UnknownTool:
         """Return the error for a name that is not here."""
-        match = closest(name, self.by_name) if len(self.by_name) <= _MAX_SUGGESTED_FROM else None
+        match: str | None = f"{name}_{Action.START}"
+        if match not in self.by_name:
+            is_few = len(self.by_name) <= _MAX_SUGGESTED_FROM
+            match = closest(name, self.by_name) if is_few else None
         advice = f"Did you mean `{match}`?" if match else "List the tools to see which there are."
         return UnknownTool(f"There is no tool {quoted(name)}. {advice}")

@@ -22,6 +22,14 @@ def main_files(folder: Path) -> list[Path]:
     return [path for path in _yaml_files(folder) if path.stem.lower() == "crank"]
 
 
+def is_main_file_empty(folder: Path) -> bool:
+    """Say whether `crank.yaml` is there, but has not a byte in it."""
+    try:
+        return any(path.stat().st_size == 0 for path in main_files(folder))
+    except OSError:
+        return False
+
+
 def workspace_files(folder: Path) -> list[Path]:
     """Return the main file and then `operations/*.yaml`, by name. Raises `OSError`."""
     files = main_files(folder)

@@ -71,6 +71,7 @@ class RestAdapter(Adapter[RestRequest]):
             # A POST may add or destroy: only the operator knows.
             destructive=None if method == "POST" else not safe,
             idempotent=safe or method in ("PUT", "DELETE"),
+            templated=True,
         )
 
     def preview(self, call: Call[RestRequest]) -> JsonObject:

@@ -1,11 +1,14 @@
 """Contradictions in a request's settings, found before any call."""
 
+import re
+
 from crank.protocols.errors import ConfigError
 from crank.protocols.headers import header_name, is_operators
 from crank.protocols.rest.config import RestRequest
 from crank.protocols.rest.paths import path_template
 from crank.protocols.templates import ABSENT, sole_placeholder
 
+_JSON_DOCUMENT = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
@@ -45,6 +48,13 @@ def _check_body(request: RestRequest) -> None:
         )
     if body is ABSENT or (isinstance(body, str) and sole_placeholder(body)):
         return
+    if encoding == "json" and isinstance(body, str) and _JSON_DOCUMENT.match(body):
+        raise ConfigError(
+            "this text would be sent as one JSON string, not as the JSON that it spells",
+            path=("body",),
+            fix="write the body as a mapping or a list, without quotes around it; or add "
+            "`encoding: text` and a `Content-Type` header",
+        )
     if encoding in ("form", "multipart") and not isinstance(body, dict):
         raise ConfigError(
             f"a {encoding} body is made of named fields", path=("body",), fix="write a mapping"

@@ -23,7 +23,7 @@ operations:
     description: "Fetch one order.\\e[2J"
     upstream: shop
     input: {type: object, properties: {id: {type: string}, note: {type: string}}, required: [id]}
-    request: {path: "/orders/${args.id}"}
+    request: {path: "/orders/${args.id}", query: {note: "${args.note}"}}
     output: {redact: [card_number]}
   refused: {upstream: shop, request: {path: /status/418}}
   few:
@@ -278,3 +278,10 @@ def test_on_a_terminal_a_job_has_a_bar_and_ctrl_c_cancels_it(shop):
         assert b"Traceback" not in child.before
         child.wait()
     assert child.exitstatus == 130
+
+
+def test_a_store_url_of_no_known_form_is_a_bad_call():
+    result = CliRunner().invoke(main, ["call", "any", "--store", "mysql://u:hunter2@localhost/db"])
+    assert result.exit_code == 2
+    assert "sqlite:///PATH" in result.stderr
+    assert "hunter2" not in result.output

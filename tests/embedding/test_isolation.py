@@ -52,7 +52,7 @@ trio.run(main)
 OPERATIONS = {
     "flaky": operation("/flaky"),
     "feed": operation("/events", "session"),
-    "look": operation("/quiet", "window", streaming={"window": "1h"}),
+    "look": operation("/quiet", "window", streaming={"window": "5m"}),
     "export": operation("/echo", "async_job"),
     "endless": operation("/slow", "async_job"),
 }
