@@ -4,6 +4,7 @@ The legacy revisions open a session with `initialize`. In the modern one every r
 alone, and names its version in `params._meta`.
 """
 
+import re
 from codecs import BOM_UTF8
 from typing import TypeAlias, TypeGuard
 
@@ -37,7 +38,10 @@ UNSUPPORTED_VERSION = -32022
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 TOO_LARGE = "The message is over 4 MiB. Send smaller arguments."
+# Parsing cannot be interrupted, and each array or object costs far more than its two bytes.
+MAX_CONTAINERS = 100_000
 _MAX_ID_LENGTH = 1024
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 
 RequestId: TypeAlias = str | int
 
@@ -91,12 +95,23 @@ class Message:
 
 def parse_json(data: bytes) -> Json:
     """Parse a body or a line."""
+    if (
+        len(data) > MAX_CONTAINERS
+        and _brackets(data) > MAX_CONTAINERS
+        and _brackets(_STRING.sub(b"", data)) > MAX_CONTAINERS
+    ):
+        reason = f"it has more than {MAX_CONTAINERS} arrays and objects. Send less at a time"
+        raise RpcError(INVALID_REQUEST, f"The message is refused: {reason}.")
     try:
         return decode(data.removeprefix(BOM_UTF8))
     except NotJson as error:
         raise RpcError(PARSE_ERROR, f"The message is not UTF-8 JSON: {error}.") from None
     except TooDeep as error:
         raise RpcError(INVALID_REQUEST, f"The message is refused: {error}.") from None
+
+
+def _brackets(data: bytes) -> int:
+    return data.count(b"[") + data.count(b"{")
 
 
 def read_message(value: Json) -> Message | None:

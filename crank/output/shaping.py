@@ -18,7 +18,7 @@ _TIME_SLICE = 0.002
 
 ResultT = TypeVar("ResultT")
 
-_slow_lane = trio.lowlevel.RunVar[trio.CapacityLimiter]("crank.expressions")
+_slow_lane = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("crank.expressions")
 
 
 class Shaper:

@@ -26,7 +26,7 @@ _QUICK_BACKTRACKS = 10_000
 _WALL_SECONDS = 30
 
 _TOO_COSTLY = ("", "checking them against the tool's schema takes too long; send less at a time")
-_processes = trio.lowlevel.RunVar[trio.CapacityLimiter]("crank.checker")
+_processes = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("crank.checker")
 
 
 class Checker:

@@ -5,7 +5,7 @@ import zlib
 from crank.protocols.errors import UpstreamMalformed
 from crank.protocols.settings import KIB
 
-MAX_PIECE = 256 * KIB
+MAX_PIECE = 64 * KIB  # as much as one read of a socket, so that parsing it takes no longer
 ACCEPTED = "gzip, deflate"
 
 

@@ -55,7 +55,7 @@ class HttpResponse:
         return None if then is None else max(then - now, 0.0)
 
     async def read_chunk(self) -> bytes:
-        """Return the next bytes, inflated and at most 256 KiB, or none at the body's proper end."""
+        """Return the next bytes, inflated and at most 64 KiB, or none at the body's proper end."""
         try:
             if self._coding in ("", "identity"):
                 return await self._receive()

@@ -87,8 +87,8 @@ class _Reader:
         if soap is None or namespace_of(soap.tag) not in _VERSIONS:
             return None
         # WSDL lets operations share a name. zeep keeps the last, so the same one is kept here.
-        names = Counter(node.get("name") for node in binding.node.iterfind(_OPERATION))
-        nodes = {node.get("name"): node for node in binding.node.iterfind(_OPERATION)}
+        names = Counter(node.get("name", "") for node in binding.node.iterfind(_OPERATION))
+        nodes = {node.get("name", ""): node for node in binding.node.iterfind(_OPERATION)}
         unusable = {
             f"{name} (overload {number})": "only the last operation of a name can be called"
             for name, count in names.items()

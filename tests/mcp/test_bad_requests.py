@@ -33,7 +33,8 @@ async def test_bad_json_rpc(legacy):
         (ping % b'"id":1,"params":[]', -32602, "params must be an object"),
         (ping % b'"id":1,"params":{"_meta":3}', -32602, "_meta must be an object"),
         (b"[" * 101 + b"]" * 101, -32600, "more than 100 levels"),
-        (b"[" * 200_000, -32600, "more than 100 levels"),
+        (b"[" * 100_000, -32600, "more than 100 levels"),
+        (b"[" * 100_001, -32600, "arrays and objects"),
     ]:
         response = await post(legacy, body)
         answer = response.json()
