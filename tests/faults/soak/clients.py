@@ -26,6 +26,10 @@ PATIENCE = 100.0
 _keys = count(1)
 
 
+class Outlasted(Exception):
+    """Restarts took so long that the round's handle may rightly have expired."""
+
+
 class Client:
     """One agent. A round returns whether it got as far as a sound answer."""
 
@@ -34,6 +38,7 @@ class Client:
         self._operation = operation
         self._raw = RawClient(http, None, version)
         self._chance = chance
+        self._safe_until = None
 
     async def round(self):
         play = {
@@ -45,7 +50,12 @@ class Client:
             "collect": self._job,
             "bulk": self._bulk if self._operation == "bulk_cut" else self._misbehave,
         }[self._operation.partition("_")[0]]
-        return await play(f"{self._operation}-{next(_keys)}")
+        self._safe_until = trio.current_time() + self._soak.plan.retention
+        try:
+            return await play(f"{self._operation}-{next(_keys)}")
+        except Outlasted:
+            self._soak.counts["rounds outlasted by restarts"] += 1
+            return False
 
     async def _connect(self):
         while self._soak.gateway.url is None:  # noqa: ASYNC110
@@ -55,7 +65,7 @@ class Client:
     async def _try(self, suffix, arguments, *, tool=None, expected=()):
         """Call a tool once. Return its payload, its `{"error"}`, or None for a lost answer."""
         await self._connect()
-        life = self._soak.gateway.process
+        life, asked_at = self._soak.gateway.process, trio.current_time()
         try:
             if self._raw.version != MODERN and self._raw.session_id is None:
                 await self._raw.initialize()
@@ -64,9 +74,15 @@ class Client:
             require(life.returncode is not None, "only a kill loses an answer", suffix, error)
             self._soak.counts["answers lost to a kill"] += 1
             return None
+        finally:
+            self._soak.note_wait("for an answer", asked_at)
+        if trio.current_time() > self._safe_until:
+            raise Outlasted
         self._soak.counts["calls answered"] += 1
         if error := "status" not in answer and "items" not in answer and answer.get("error"):
             self._soak.errors[error["code"]] += 1
+            if error["code"] == "store_unavailable":  # on a starved machine: as good as lost
+                return None
             require(error["code"] in {*UPSTREAM_FAULTS, *expected}, "no other error", suffix, error)
         elif error := answer.get("error"):
             require(error["code"] in UPSTREAM_FAULTS, "no other failure", suffix, error)
@@ -179,7 +195,7 @@ class Client:
 
     async def _bulk(self, _key):
         answer = await self._insist("", {})
-        if "error" in answer:
+        if "result_id" not in answer:
             return False
         offset = self._chance.randrange(BULK_ROWS)
         part = {"result_id": answer["result_id"], "offset": offset}

@@ -1,5 +1,6 @@
 """One soak: a stretch of kills, a calm stretch, and then a reckoning."""
 
+import math
 import random
 import shutil
 from collections import Counter
@@ -46,6 +47,7 @@ class Soak:
         self.counts = Counter()
         self.errors = Counter()
         self.faults = Counter()
+        self.longest_waits = Counter()
         self.acknowledged = []  # the keys that an upstream must have acted on
         self.samples = []
         self.ending = False
@@ -79,6 +81,10 @@ class Soak:
             await self._expect("every upstream stream is closed", lambda: not ledger.open_feeds)
         self._reckon(ledger)
 
+    def note_wait(self, name, since):
+        seconds = math.ceil(trio.current_time() - since)
+        self.longest_waits[name] = max(self.longest_waits[name], seconds)
+
     def _own_chance(self):
         return random.Random(self._chance.random())
 
@@ -107,7 +113,9 @@ class Soak:
             if not self.gateway.crash():
                 self.violations.append("the gateway ended by itself")
             self.counts["kills"] += 1
+            killed_at = trio.current_time()
             await self.gateway.come_up()
+            self.note_wait("for a restart", killed_at)
 
     async def _stay_calm(self):
         ends, reload_at = trio.current_time() + self.plan.calm_seconds, 0
@@ -169,6 +177,7 @@ class Soak:
             ("Work", self.counts),
             ("Faults of upstreams", self.faults),
             ("Errors that clients got", self.errors),
+            ("Longest waits, in seconds", self.longest_waits),
         ):
             lines += [title, *(f"  {name:34}{n:>9}" for name, n in sorted(counts.items()))]
         if len(self.samples) >= 3:
