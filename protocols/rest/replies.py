@@ -28,7 +28,9 @@ async def read_reply(response: HttpResponse, max_bytes: int) -> Reply:
         return Reply(await _collect(response, max_bytes))
     body = await response.read()
     if not body:
-        return Reply(None)
+        # The address is all that such a reply says, and without it the work would be lost.
+        location = response.headers.get("location") if response.status in (201, 202) else None
+        return Reply({"location": location} if location else None)
     if is_json(media_type) and len(body) > PARSED_IN_THREAD:
         return Reply(await trio.to_thread.run_sync(parse_json, response, body))
     if is_json(media_type):

@@ -199,6 +199,12 @@ async def test_a_cut_result_expires(tmp_path):
         assert (await error_of(runtime.call("crank_read", handle))).code == "result_not_found"
 
 
+async def test_an_empty_reply_keeps_the_address_of_what_it_made(tmp_path):
+    async with rest_runtime(tmp_path, {"make": operation("/made")}) as (runtime, server):
+        server.routes["made"] = lambda exchange: exchange.reply(202, b"", {"location": "/jobs/1"})
+        assert await runtime.call("make") == {"result": {"location": "/jobs/1"}}
+
+
 async def test_a_binary_reply_is_media_beside_a_small_payload(tmp_path):
     async with rest_runtime(tmp_path, {"image": operation("/image")}) as (runtime, _):
         outcome = await runtime.run(ToolRequest("image"))
