@@ -21,7 +21,7 @@ PATIENCE = 10.0  # the longest that anyone waits for the store
 MAX_QUEUED_WRITES = 50_000
 MAX_GROUP = 200
 READERS = 4
-_ROWS_PER_INSERT = 500
+_ROWS_PER_INSERT = 256
 _REPEATS = 3
 _NO_ANSWER = f"it gave no answer in {PATIENCE:g} seconds"
 
@@ -174,8 +174,11 @@ class Database:
         """
         names = ", ".join(f'"{name}"' for name in rows[0]._fields)
         marks = f"({', '.join([self.backend.parameter] * len(rows[0]))})"
-        for start in range(0, len(rows), _ROWS_PER_INSERT):
-            part = rows[start : start + _ROWS_PER_INSERT]
+        start = 0
+        while left := len(rows) - start:
+            # Powers of two: each connection keeps every size of statement, at a kilobyte a row.
+            size = min(1 << (left.bit_length() - 1), _ROWS_PER_INSERT)
+            part, start = rows[start : start + size], start + size
             connection.exec_driver_sql(
                 f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(part))}",
                 tuple(value for row in part for value in row),

@@ -3,6 +3,7 @@
 import pytest
 import trio
 from attrs import evolve
+from sqlalchemy import event
 from sqlalchemy import insert, select
 
 from crank.store import schema
@@ -35,6 +36,21 @@ async def test_usage_is_written_in_bulk_and_pruned_by_age_and_number(store, monk
     monkeypatch.setattr("crank.store.usage.MAX_ROWS", 50)
     await store.usage.prune(before=0.0)
     assert [each.at for each in await store.usage.recent(2000)] == list(range(1199, 1149, -1))
+
+
+async def test_usage_is_written_with_few_sizes_of_statement(store):
+    statements = set()
+
+    @event.listens_for(store.database.backend.engine, "before_cursor_execute")
+    def note(connection, cursor, statement, *_):
+        statements.add(statement)
+
+    for count in range(1, 32):
+        for at in range(count):
+            store.usage.add(usage(float(at)))
+        await store.usage.flush()
+    assert sum("INTO usage_records" in statement for statement in statements) == 5
+    assert len(await store.usage.recent(1000)) == sum(range(32))
 
 
 async def test_an_mcp_session_is_kept_until_deleted_or_expired(store):
