@@ -3,8 +3,7 @@
 import pytest
 import trio
 from attrs import evolve
-from sqlalchemy import event
-from sqlalchemy import insert, select
+from sqlalchemy import event, insert, select
 
 from crank.store import schema
 from crank.store.database import StoreUnavailable
