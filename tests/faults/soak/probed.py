@@ -6,6 +6,10 @@ import signal
 import trio
 
 from crank.cli import main
+from crank.mcp.http import streams
+
+# Finished streams are kept for five minutes, which would be growth for all of the calm stretch.
+REPLAY_SECONDS = 60.0
 
 
 def log_tasks(*_):
@@ -13,5 +17,6 @@ def log_tasks(*_):
 
 
 if __name__ == "__main__":
+    streams.REPLAY_SECONDS = REPLAY_SECONDS
     signal.signal(signal.SIGUSR1, log_tasks)
     main(prog_name="crank")
