@@ -134,7 +134,7 @@ async def test_a_backend_that_cannot_eval_is_never_asked_to(tmp_path):
 async def test_a_preview_hides_the_text(tmp_path):
     arguments = {"action": "type", "selector": "#pin", "text": "1234"}
     async with open_browser(tmp_path, ["example.com"], **NO_BROWSER) as do:
-        shown = do.runtime.preview(ToolRequest("browser_action", arguments))
+        shown = await do.runtime.preview(ToolRequest("browser_action", arguments))
     assert shown == arguments | {"text": "[redacted]"}
 
 

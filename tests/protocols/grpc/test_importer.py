@@ -60,7 +60,8 @@ async def test_a_proto_file():
         ("lab.v1.Lab/Upload", "it uses client streaming"),
         ("lab.v1.Lab/Chat", "it uses bidirectional streaming"),
     ]
-    assert imported.files == {path.name: path.read_bytes() for path in PROTOS.iterdir()}
+    needed = ("lab.proto", "legacy.proto")
+    assert imported.files == {name: (PROTOS / name).read_bytes() for name in needed}
     assert "has no address" in imported.notes[0]
 
 
