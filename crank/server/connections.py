@@ -39,6 +39,7 @@ STALL_TIMEOUT = 60.0
 FLUSH_TIMEOUT = 1.0
 HANDSHAKE_TIMEOUT = 15.0
 _SLICE = 256 * 1024
+_ACCEPT_AT_ONCE = 16  # few enough that workers still share a burst
 _WARNING_INTERVAL = 60.0
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
@@ -198,25 +199,31 @@ class _Server:
         limit = connection_limit()
         while True:
             try:
-                stream = TcpStream(await listener.accept())
+                streams = await accept_waiting(listener)
             except OSError as error:
                 if error.errno not in _OUT_OF_RESOURCES:
                     raise
                 self._warn(f"Cannot accept connections: {error.strerror}.")
                 await trio.sleep(0.1)
                 continue
-            if len(self._connections) >= limit:
+            room = limit - len(self._connections)
+            for stream in streams[:room]:
+                self._start(stream, nursery)
+            if len(streams) > room:
                 self._warn(f"Refusing connections: {limit} are open.")
-                await _turn_away(stream)
-                continue
-            secured = self._tls and trio.SSLStream(
-                stream, self._tls, server_side=True, https_compatible=True
-            )
-            connection = _Connection(
-                self._app, self._config, self._context, self._state, secured or stream
-            )
-            self._connections[connection] = stream
-            nursery.start_soon(self._run, connection, stream)
+                async with trio.open_nursery() as refusals:
+                    for stream in streams[room:]:
+                        refusals.start_soon(_turn_away, stream)
+
+    def _start(self, stream: TcpStream, nursery: trio.Nursery) -> None:
+        secured = self._tls and trio.SSLStream(
+            stream, self._tls, server_side=True, https_compatible=True
+        )
+        connection = _Connection(
+            self._app, self._config, self._context, self._state, secured or stream
+        )
+        self._connections[connection] = stream
+        nursery.start_soon(self._run, connection, stream)
 
     async def _run(self, connection: _Connection, stream: TcpStream) -> None:
         try:
@@ -236,6 +243,25 @@ class _Server:
         if trio.current_time() - self._warned_at >= _WARNING_INTERVAL:
             self._warned_at = trio.current_time()
             logger.warning("%s Raise the limit on open files (ulimit -n).", problem)
+
+
+async def accept_waiting(listener: trio.SocketListener) -> list[TcpStream]:
+    """Wait for a connection, and take those queued behind it too.
+
+    Taken one to a turn of a busy event loop, the last of a burst would wait for seconds.
+    """
+    streams = [TcpStream(await listener.accept())]
+    # A second handle on the same socket, which can be asked without a turn passing.
+    queue = socket.socket(fileno=listener.socket.fileno())
+    try:
+        queue.setblocking(False)
+        with suppress(OSError):  # none is left, or the next call reports it
+            while len(streams) < _ACCEPT_AT_ONCE:
+                accepted = trio.socket.from_stdlib_socket(queue.accept()[0])
+                streams.append(TcpStream(trio.SocketStream(accepted)))
+    finally:
+        queue.detach()
+    return streams
 
 
 async def _turn_away(stream: TcpStream) -> None:

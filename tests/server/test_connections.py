@@ -1,7 +1,7 @@
 """Faults of hypercorn and Quart as they come, each of which the server must not have."""
 
 import errno
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import h2.config
 import h2.connection
@@ -9,6 +9,7 @@ import h2.events
 import pytest
 import trio
 from quart import websocket
+from trio.testing import open_stream_to_socket_listener
 from trio_websocket import open_websocket_url
 
 from crank.server import connections
@@ -238,3 +239,14 @@ async def test_running_out_of_descriptors_warns_once_and_passes(monkeypatch, cap
     async with Site().serving() as site:
         await site.assert_serving()
     assert caplog.text.count("Too many open files") == 1
+
+
+async def test_a_burst_of_connections_is_accepted_in_one_turn():
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    async with listener, AsyncExitStack() as stack:
+        for _ in range(5):
+            await stack.enter_async_context(await open_stream_to_socket_listener(listener))
+        accepted = await connections.accept_waiting(listener)
+        for stream in accepted:
+            stream.close()
+    assert len(accepted) == 5
