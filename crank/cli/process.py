@@ -1,7 +1,9 @@
 """Process-wide set-up, which only the long-running commands may do."""
 
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -18,6 +20,7 @@ from crank.server.listening import DEFAULT_PORT
 _LEVELS = ("debug", "info", "warning", "error")
 # Young collections are the costly ones when many sessions are alive; the default is 700.
 _YOUNG_OBJECTS = 50_000
+_M_ARENA_MAX = -8  # of glibc's mallopt
 
 
 def port_option(command: CommandT) -> CommandT:
@@ -54,7 +57,7 @@ def log_format_option(command: CommandT) -> CommandT:
 
 
 def prepare_process(log_level: str, log_format: str = "text") -> None:
-    """Log to stderr, and allow as many open files as the system does."""
+    """Log to stderr, allow as many open files as the system does, and keep memory compact."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     # Libraries stay at warnings: below that, they log URLs and headers that may hold credentials.
@@ -64,13 +67,22 @@ def prepare_process(log_level: str, log_format: str = "text") -> None:
     )
     logging.getLogger("crank").setLevel(log_level.upper())
     raise_descriptor_limit()
+    _share_one_heap()
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and each grows to the most that it ever held."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def tune_collector() -> None:
     """Once start-up is over, stop the garbage collector from walking what it made."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS, 20, 20)
+    # Young collections are rare now, so older ones follow them closely: a replaced upstream's
+    # compiled description is large, and waits for one.
+    gc.set_threshold(_YOUNG_OBJECTS, 4, 4)
 
 
 @contextmanager
