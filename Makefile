@@ -11,17 +11,19 @@ demo: setup
 	$(BIN)/crank demo
 
 test: check node
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 check: setup
 	$(BIN)/ruff check $(CODE)
 	$(BIN)/ruff format --check $(CODE)
-	$(BIN)/flake8-async $(ASYNC_RULES) $$(find $(CODE) -name '*.py' -not -path '*/node_modules/*')
+	find $(CODE) -name '*.py' -not -path '*/node_modules/*' | xargs grep -lE '(async|trio)\b' \
+		| xargs -P 2 -n 40 $(BIN)/flake8-async $(ASYNC_RULES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The rules on cancellation and blocking calls; the rest are matters of style.
-ASYNC_RULES := --enable=ASYNC100,ASYNC101,ASYNC102,ASYNC103,ASYNC104,ASYNC105,ASYNC110,ASYNC111,ASYNC112,ASYNC115,ASYNC116,ASYNC118,ASYNC121,ASYNC122,ASYNC21,ASYNC22,ASYNC25
+# The rules on cancellation and blocking calls; the rest are matters of style. flake8-async is
+# slow, so ruff checks ASYNC100, and files that no rule can apply to are passed over.
+ASYNC_RULES := --enable=ASYNC101,ASYNC102,ASYNC103,ASYNC104,ASYNC105,ASYNC110,ASYNC111,ASYNC112,ASYNC115,ASYNC116,ASYNC118,ASYNC121,ASYNC122,ASYNC21,ASYNC22,ASYNC25
 
 # One part alone: make bench ARGS="unary --rounds 5"
 bench: setup $(PEER_READY)
