@@ -14,7 +14,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-import trio
 from attrs import frozen
 
 from crank.runtime.core import Runtime
@@ -45,15 +44,6 @@ def find_node():
     if not node.exists():
         pytest.skip("Node's packages are not installed: run `make node`")
     return node
-
-
-async def until(condition):
-    """Wait for something that another thread or process brings about."""
-    with trio.fail_after(PATIENCE):
-        while True:
-            if condition():
-                return
-            await trio.sleep(0.01)
 
 
 @frozen

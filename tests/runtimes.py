@@ -46,17 +46,6 @@ async def error_of(call):
     return caught.value
 
 
-async def eventually(condition, seconds=20):
-    """Wait until a function, plain or async, returns something true, and return that."""
-    with trio.fail_after(seconds):
-        while True:
-            value = condition()
-            value = await value if hasattr(value, "__await__") else value
-            if value:
-                return value
-            await trio.sleep(0.02)
-
-
 async def drain(caller, tool, session_id, **options):
     """Poll a session until it has ended and is empty. Return its items and the last payload."""
     items = []

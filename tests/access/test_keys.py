@@ -13,7 +13,8 @@ from mcp.client.streamable_http import streamable_http_client
 from crank.access.keys import BadKeyName, KeyConflict, KeyNotFound, Keys
 from crank.store.database import StoreUnavailable
 from crank.store.opening import open_store
-from tests.gateway import CRANK, LEGACY, MODERN, payload_of, until
+from fixtures.waiting import eventually
+from tests.gateway import CRANK, LEGACY, MODERN, payload_of
 from tests.guarded import ADMIN_TOKEN, bearer, guarded, write_guarded
 
 
@@ -88,7 +89,7 @@ async def test_revocation_ends_the_callers_streams_and_calls_and_nobody_elses(ga
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hang, legacy)
             nursery.start_soon(hang, modern)
-            await until(lambda: len(gateway.upstream.requests_to("/slow")) == 2)
+            await eventually(lambda: len(gateway.upstream.requests_to("/slow")) == 2)
             await gateway.keys.revoke("ann", actor="test")
             assert await modern.status() == 401
         assert [await first.next(), await second.next()] == [None, None]

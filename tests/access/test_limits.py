@@ -6,8 +6,9 @@ import trio
 from crank.access.denials import Denied
 from crank.access.rates import Rates
 from crank.workspace.model import Limits
+from fixtures.waiting import eventually
 from tests.guarded import guarded
-from tests.runtimes import drain, eventually
+from tests.runtimes import drain
 
 
 def allowed(rates, caller, limits, tries):

@@ -15,8 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from crank.access.issuer import FETCHES
 from crank.runtime.checking import check_workspace
 from crank.server.exposure import Exposure
+from fixtures.waiting import eventually
 from tests.guarded import guarded, write_guarded
-from tests.runtimes import eventually
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 

@@ -6,8 +6,9 @@ import pytest
 import trio
 
 from crank.store.usage import UsageRecord
+from fixtures.waiting import eventually
 from tests.administration import administer
-from tests.gateway import PATIENCE, until
+from tests.gateway import PATIENCE
 
 
 async def start(admin, caller="key:bot"):
@@ -35,7 +36,7 @@ async def test_sessions_are_filtered_paged_and_stopped(admin, shop):
     rest = await admin.ok("GET", "/sessions", caller="key:a", cursor=page["next_cursor"])
     assert [each["id"] for each in page["sessions"] + rest["sessions"]] == sessions[::-2]
     assert (await admin.ok("POST", f"/sessions/{sessions[1]}/stop"))["status"] == "stopped"
-    await until(lambda: shop.open_streams == 2)
+    await eventually(lambda: shop.open_streams == 2)
     stopped = await admin.ok("GET", "/sessions", status="stopped", operation="events")
     assert [each["id"] for each in stopped["sessions"]] == [sessions[1]]
     assert (await admin.refused(404, "GET", "/sessions/ses_1"))["code"] == "session_not_found"

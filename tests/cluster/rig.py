@@ -15,9 +15,10 @@ import trio
 
 from crank.store.opening import open_store
 from fixtures.rest import serve_rest
+from fixtures.waiting import eventually
 from tests.cluster.history import History, Page
 from tests.gateway import GatewayProcess, RawClient, http_client, messages_of, payload_of
-from tests.runtimes import eventually, operation, write_workspace
+from tests.runtimes import operation, write_workspace
 
 PATIENCE = 60
 _KEY = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}

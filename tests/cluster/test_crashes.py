@@ -9,9 +9,10 @@ import pytest
 import trio
 
 import crank
+from fixtures.waiting import eventually
 from tests.cluster.rig import open_cluster, open_upstream, release_jobs, submissions_to
 from tests.gateway import CRANK
-from tests.runtimes import error_of, eventually, operation, rest_runtime
+from tests.runtimes import error_of, operation, rest_runtime
 
 pytestmark = pytest.mark.timeout(240)
 

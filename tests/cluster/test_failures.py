@@ -6,10 +6,10 @@ import pytest
 import trio
 
 from crank.runtime.node import LEASE, SETTLING
+from fixtures.waiting import eventually
 from tests.cluster.history import faults_in
 from tests.cluster.rig import open_cluster, open_workload, release_jobs
 from tests.gateway import http_client
-from tests.runtimes import eventually
 
 pytestmark = pytest.mark.timeout(240)
 

@@ -12,10 +12,11 @@ import crank
 from crank.runtime.orphans import FIRST_REFUSAL, Shares
 from crank.store import schema
 from crank.store.database import StoreUnavailable
+from fixtures.waiting import eventually
 from fixtures.websocket import serve as serve_websocket
 from tests.cluster.rig import OPERATIONS, open_upstream, release_jobs, submissions_to
 from tests.gateway import write_workspace as write_any_workspace
-from tests.runtimes import error_of, eventually, write_workspace
+from tests.runtimes import error_of, write_workspace
 
 
 @asynccontextmanager

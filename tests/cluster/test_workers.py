@@ -14,10 +14,10 @@ import trio
 from click.testing import CliRunner
 
 from crank.cli import main
+from fixtures.waiting import eventually
 from tests.cluster.history import faults_in
 from tests.cluster.rig import open_cluster, open_workload, submissions_to
 from tests.gateway import CRANK, LEGACY, connect, http_client
-from tests.runtimes import eventually
 
 pytestmark = pytest.mark.timeout(240)
 

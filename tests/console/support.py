@@ -10,7 +10,8 @@ from trio_websocket import open_websocket_url
 import crank
 from fixtures.chat import ChatServer, serve_chat
 from fixtures.rest import RestServer, serve_rest
-from tests.runtimes import eventually, operation, write_workspace
+from fixtures.waiting import eventually
+from tests.runtimes import operation, write_workspace
 
 PATIENCE = 30
 API_KEY = "sk-test-0123456789"

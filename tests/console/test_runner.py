@@ -11,8 +11,8 @@ from crank.console import chat, loop, toolbox
 from crank.protocols.registry import Protocols
 from crank.workspace.loading import parse_workspace
 from fixtures.chat import answers, calls, hangs, results, says
+from fixtures.waiting import eventually
 from tests.console.support import API_KEY, open_scene
-from tests.runtimes import eventually
 
 
 class Recorder(crank.AgentEventSink):

@@ -21,8 +21,8 @@ from crank.mcp.background import open_background
 from crank.server.gateway import open_gateway
 from fixtures.chat import calls, hangs, says
 from fixtures.issuer import serve_issuer
+from fixtures.waiting import eventually
 from tests.console.support import PATIENCE, connect, open_scene
-from tests.runtimes import eventually
 
 KEYS = {"mode": "keys"}
 ORDER_7 = {"tool": "get_order", "arguments": {"id": "7"}}

@@ -13,9 +13,10 @@ import trio
 import crank
 from crank.testing import Emit, Pause, ScriptedSource
 from fixtures.rest import serve_rest
+from fixtures.waiting import eventually
 from tests.embedding.hosting import hosting
 from tests.mcp.test_mounting import stock_hypercorn
-from tests.runtimes import error_of, eventually, operation, write_workspace
+from tests.runtimes import error_of, operation, write_workspace
 
 PROCESS_WIDE = """
 import asyncio, gc, json, logging, os, random, signal, socket, sys, threading, warnings

@@ -10,8 +10,8 @@ import pytest
 from fixtures import graphql, websocket
 from fixtures.grpc_server import serve_lab
 from fixtures.soap import WSDLS, node_soap_server
+from fixtures.waiting import eventually
 from tests.gateway import GatewayProcess, payload_of, write_workspace
-from tests.runtimes import eventually
 
 STREAMS = {
     "grpc": {"method": "lab.v1.Lab/Watch", "message": {"count": 3, "hold": True}},

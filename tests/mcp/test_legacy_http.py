@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from crank.mcp.http import asgi, streams
+from fixtures.waiting import eventually
 from tests.gateway import (
     LEGACY,
     RawClient,
@@ -11,7 +12,6 @@ from tests.gateway import (
     http_client,
     messages_of,
     payload_of,
-    until,
     write_workspace,
 )
 
@@ -155,7 +155,7 @@ async def test_a_dropped_stream_is_resumed_by_its_last_event(gateway, legacy, up
     request = legacy.tool_call("watch", {"key": key, "after_release": True})
     async with legacy.stream(request) as events:
         assert await events.next_event() == ""  # the priming event
-        await until(lambda: upstream.open[key])
+        await eventually(lambda: upstream.open[key])
     resume = {"last-event-id": events.last_id}
     async with connect(gateway.mcp_url, LEGACY) as other, other.stream(headers=resume) as stolen:
         assert stolen.response.status_code == 400
@@ -196,11 +196,11 @@ async def test_the_replay_buffer_forgets_the_oldest(legacy, monkeypatch, bound, 
 async def test_a_disconnect_does_not_cancel_a_plain_call(legacy, upstream, key):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(legacy.call, "hold", {"key": key})
-        await until(lambda: upstream.open[key])
+        await eventually(lambda: upstream.open[key])
         nursery.cancel_scope.cancel()
     await trio.sleep(0.3)  # longer than a modern call would survive
     upstream.released.add(key)
-    await until(lambda: not upstream.open[key])
+    await eventually(lambda: not upstream.open[key])
     assert (upstream.finished[key], upstream.left[key]) == (1, 0)
 
 
@@ -210,7 +210,7 @@ async def test_a_cancelled_request_stops_and_gets_no_response(gateway, legacy, u
     request = legacy.tool_call(tool, arguments)
 
     async def cancel():
-        await until(lambda: upstream.open[key])
+        await eventually(lambda: upstream.open[key])
         async with connect(gateway.mcp_url, LEGACY) as other:
             await other.notify("notifications/cancelled", {"requestId": request["id"]})
         await legacy.notify("notifications/cancelled", {"requestId": "another"})
@@ -222,7 +222,7 @@ async def test_a_cancelled_request_stops_and_gets_no_response(gateway, legacy, u
         nursery.start_soon(cancel)
         response = await legacy.post(request)
     assert "jsonrpc" not in response.text
-    await until(lambda: upstream.left[key])
+    await eventually(lambda: upstream.left[key])
 
 
 async def test_logs_come_only_at_or_above_the_level_set(legacy):

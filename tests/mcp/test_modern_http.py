@@ -5,6 +5,7 @@ from base64 import b64encode
 import pytest
 import trio
 
+from fixtures.waiting import eventually
 from tests.gateway import (
     LEGACY,
     MODERN,
@@ -13,7 +14,6 @@ from tests.gateway import (
     envelope,
     messages_of,
     payload_of,
-    until,
     write_workspace,
 )
 
@@ -119,10 +119,10 @@ async def test_a_closed_connection_cancels_the_request(modern, upstream, key, to
     arguments = {"key": key} if tool == "hold" else {"key": key, "after_release": True}
     async with trio.open_nursery() as nursery:
         nursery.start_soon(modern.post, modern.tool_call(tool, arguments, meta))
-        await until(lambda: upstream.open[key])
+        await eventually(lambda: upstream.open[key])
         nursery.cancel_scope.cancel()
     with trio.fail_after(20):  # sooner than the call's own timeout
-        await until(lambda: upstream.left[key])
+        await eventually(lambda: upstream.left[key])
 
 
 async def test_an_abandoned_poll_consumes_nothing(modern, upstream, key):
@@ -192,7 +192,7 @@ async def test_requests_dropped_at_any_moment_leave_nothing_behind(modern, upstr
     async with trio.open_nursery() as nursery:
         for step in range(40):
             nursery.start_soon(drop, step * 0.005, {"progressToken": 1} if step % 2 else None)
-    await until(lambda: sorted(serving_tasks()) == before and not upstream.open[key])
+    await eventually(lambda: sorted(serving_tasks()) == before and not upstream.open[key])
 
 
 async def test_a_session_outlives_the_removal_of_its_operation(

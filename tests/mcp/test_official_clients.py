@@ -9,7 +9,8 @@ import mcp
 import pytest
 import trio
 
-from tests.gateway import LEGACY, MODERN, NODE_FOLDER, find_node, payload_of, until
+from fixtures.waiting import eventually
+from tests.gateway import LEGACY, MODERN, NODE_FOLDER, find_node, payload_of
 
 ERAS = {"legacy": LEGACY, MODERN: MODERN}
 
@@ -81,7 +82,7 @@ async def use_every_mode(client, version, upstream, key):
     after = await call("feed_poll", session_id=session_id, wait_ms=20_000)
     assert after["items"][0]["data"]["n"] == before["cursor"] + 1
     assert (await call("feed_stop", session_id=session_id))["status"] == "stopped"
-    await until(lambda: upstream.left[key])
+    await eventually(lambda: upstream.left[key])
 
     job_id = (await call("export_start", checks=3))["job_id"]
     assert (await call("export_status", job_id=job_id))["status"] in ("running", "completed")

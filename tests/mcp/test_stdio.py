@@ -11,16 +11,8 @@ import trio
 
 from crank.mcp import stdio
 from crank.mcp.stdio import StdioServer
-from tests.gateway import (
-    CRANK,
-    LEGACY,
-    MODERN,
-    PATIENCE,
-    RawClient,
-    payload_of,
-    until,
-    write_workspace,
-)
+from fixtures.waiting import eventually
+from tests.gateway import CRANK, LEGACY, MODERN, PATIENCE, RawClient, payload_of, write_workspace
 
 LISTEN = {"notifications": {"toolsListChanged": True}}
 
@@ -76,9 +68,9 @@ async def test_requests_run_together_and_can_be_cancelled(gateway, upstream, key
         at_once = pipe.tool_call("hold", {"key": f"{key}-2"})
         await pipe.send(held, at_once, cancellation(at_once), quick)
         assert (await pipe.receive())["id"] == quick["id"]
-        await until(lambda: upstream.open[key])
+        await eventually(lambda: upstream.open[key])
         await pipe.send(cancellation(held))
-        await until(lambda: upstream.left[key])
+        await eventually(lambda: upstream.left[key])
     assert pipe.output.statistics().current_buffer_used == 0
 
 
@@ -117,7 +109,7 @@ async def test_input_waits_while_too_much_is_unanswered(gateway, upstream, key, 
     monkeypatch.setattr(stdio, "MAX_UNANSWERED", 2)
     async with open_pipe(gateway) as pipe:
         await pipe.send(*(pipe.tool_call("hold", {"key": key}) for _ in range(5)))
-        await until(lambda: upstream.open[key] >= 2)
+        await eventually(lambda: upstream.open[key] >= 2)
         await trio.sleep(0.05)
         assert upstream.open[key] == 2
         upstream.released.add(key)

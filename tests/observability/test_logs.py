@@ -7,8 +7,8 @@ import logging
 import pytest
 
 from crank.observability.logs import JsonFormatter, TextFormatter
+from fixtures.waiting import eventually
 from tests.guarded import guarded
-from tests.runtimes import eventually
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ import crank
 from crank import TransportBehavior as Transport
 from crank.protocols.registry import Protocols
 from fixtures.rest_http import serve
+from fixtures.waiting import eventually
 from tests.protocols import subjects
-from tests.runtimes import error_of, eventually
+from tests.runtimes import error_of
 
 NETWORKED = {
     "rest": subjects.rest,

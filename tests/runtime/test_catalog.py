@@ -9,7 +9,8 @@ from crank.runtime import catalog
 from crank.runtime import tools as tables
 from crank.runtime.checking import check_workspace
 from crank.runtime.overview import build_overview
-from tests.runtimes import error_of, eventually, operation, rest_runtime, write_workspace
+from fixtures.waiting import eventually
+from tests.runtimes import error_of, operation, rest_runtime, write_workspace
 
 NOWHERE = "http://127.0.0.1:9"
 OPERATIONS = {

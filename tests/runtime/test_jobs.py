@@ -3,7 +3,8 @@
 import pytest
 import trio
 
-from tests.runtimes import error_of, eventually, operation, rest_runtime
+from fixtures.waiting import eventually
+from tests.runtimes import error_of, operation, rest_runtime
 
 FAST = {"poll_interval": "10ms"}
 BY_REQUESTS = {

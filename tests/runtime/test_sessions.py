@@ -5,7 +5,8 @@ import json
 import pytest
 import trio
 
-from tests.runtimes import drain, error_of, eventually, operation, rest_runtime, write_workspace
+from fixtures.waiting import eventually
+from tests.runtimes import drain, error_of, operation, rest_runtime, write_workspace
 
 NUMBERS = {"select": "data.n"}
 

@@ -7,7 +7,8 @@ import trio
 
 from crank.protocols.jsontext import encode
 from crank.runtime.requests import ToolRequest
-from tests.runtimes import error_of, eventually, operation, rest_runtime
+from fixtures.waiting import eventually
+from tests.runtimes import error_of, operation, rest_runtime
 
 SCHEMA = {
     "type": "object",

@@ -4,7 +4,8 @@ import pytest
 import trio
 
 from crank.protocols.jsontext import encode
-from tests.runtimes import error_of, eventually, operation, rest_runtime
+from fixtures.waiting import eventually
+from tests.runtimes import error_of, operation, rest_runtime
 
 LONG = "30s"  # a window that something other than time will end
 

@@ -9,7 +9,8 @@ import pytest
 import trio
 
 from crank.server.listening import Address
-from tests.gateway import CRANK, LEGACY, GatewayProcess, connect, until
+from fixtures.waiting import eventually
+from tests.gateway import CRANK, LEGACY, GatewayProcess, connect
 
 
 def refusal(folder, *arguments):
@@ -31,11 +32,11 @@ async def test_it_survives_a_kill_and_ends_cleanly_on_either_signal(folder, upst
             client.url = gateway.restart().mcp_url
             async with client.stream() as events, trio.open_nursery() as nursery:
                 nursery.start_soon(hold, client)
-                await until(lambda: upstream.open[key])
+                await eventually(lambda: upstream.open[key])
                 gateway.process.send_signal(signal.SIGTERM)
                 assert await events.next() is None
                 upstream.released.add(key)
-            await until(lambda: gateway.process.poll() is not None)
+            await eventually(lambda: gateway.process.poll() is not None)
         assert answers == [{"result": {"released": key}}]
         assert gateway.process.returncode == 0
         assert gateway.start().stop(signal.SIGINT) == 0

@@ -16,7 +16,8 @@ from crank.server import connections
 from crank.server.app import create_web_app, route
 from crank.server.connections import serve_app
 from crank.server.listening import resolve
-from tests.gateway import PATIENCE, http_client, until
+from fixtures.waiting import eventually
+from tests.gateway import PATIENCE, http_client
 
 GET = b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
@@ -81,7 +82,7 @@ class Site:
     async def stall(self):
         """Ask for a flood, and read none of it until the server can write no more."""
         stream = await self.send(GET % b"/flood")
-        await until(lambda: self.chunks_sent)
+        await eventually(lambda: self.chunks_sent)
         await trio.testing.wait_all_tasks_blocked(0.05)
         return stream
 
@@ -214,7 +215,7 @@ async def test_a_client_that_stops_reading_does_not_hold_up_shutdown(monkeypatch
 async def test_a_client_that_stops_reading_is_dropped(site, monkeypatch):
     monkeypatch.setattr(connections, "STALL_TIMEOUT", 0.2)
     async with await site.stall():
-        await until(lambda: site.flood_ended)
+        await eventually(lambda: site.flood_ended)
 
 
 async def test_past_the_limit_connections_get_503_and_one_warning(monkeypatch, caplog):

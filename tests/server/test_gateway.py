@@ -8,7 +8,8 @@ from crank.runtime.opening import open_runtime
 from crank.server.gateway import open_gateway
 from crank.server.listening import CannotListen
 from crank.store.database import StoreUnavailable
-from tests.gateway import LEGACY, PREFIX, connect, http_client, until
+from fixtures.waiting import eventually
+from tests.gateway import LEGACY, PREFIX, connect, http_client
 
 
 async def test_readiness_follows_the_store_and_health_does_not(gateway, monkeypatch):
@@ -48,7 +49,7 @@ async def test_shutdown_ends_streams_and_lets_calls_finish(folder, upstream, key
                 calls.start_soon(call, modern, "hold", {"key": key})
                 calls.start_soon(call, legacy, "watch", {"key": key, "after_release": True})
                 await listening.next()
-                await until(lambda: upstream.open[key] == 2)
+                await eventually(lambda: upstream.open[key] == 2)
                 stop.set()
                 closing = (await listening.next())["result"]
                 assert closing["_meta"][f"{PREFIX}subscriptionId"] == listen["id"]
@@ -57,7 +58,7 @@ async def test_shutdown_ends_streams_and_lets_calls_finish(folder, upstream, key
                     "status": "shutting_down"
                 }
                 assert (await modern.post(modern.tool_call("greet"))).status_code == 503
-                await until(lambda: "watch" in answers)
+                await eventually(lambda: "watch" in answers)
                 upstream.released.add(key)
     assert answers["hold"] == {"result": {"released": key}}
     assert answers["watch"]["error"]["code"] == "interrupted"

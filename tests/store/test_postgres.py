@@ -12,7 +12,7 @@ from crank.store import schema
 from crank.store.database import StoreUnavailable
 from crank.store.nodes import Letter
 from fixtures.postgres import PASSWORD
-from tests.runtimes import eventually
+from fixtures.waiting import eventually
 from tests.store.samples import move, opened, session
 
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import psutil
 import trio
 
-from tests.gateway import CRANK, GatewayProcess, until
+from fixtures.waiting import eventually
+from tests.gateway import CRANK, GatewayProcess
 
 _TASKS = re.compile(r"tasks living: (\d+)")
 # Usage records are kept for days by design, so they are measured apart.
@@ -50,7 +51,7 @@ class SoakedGateway(GatewayProcess):
     async def sample(self):
         answered = len(_TASKS.findall(self.log))
         self.process.send_signal(signal.SIGUSR1)
-        await until(lambda: len(_TASKS.findall(self.log)) > answered)
+        await eventually(lambda: len(_TASKS.findall(self.log)) > answered)
         process = psutil.Process(self.process.pid)
         with closing(sqlite3.connect(f"file:{self._store}?mode=ro", uri=True, timeout=30)) as store:
             (_, rest), (_, usage) = store.execute(_STORE_BYTES).fetchall()

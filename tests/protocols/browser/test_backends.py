@@ -14,8 +14,8 @@ import trio
 
 import crank
 from crank.protocols.browser import launched
+from fixtures.waiting import eventually
 from tests.browsers import open_browser, write_workspace
-from tests.runtimes import eventually
 
 EXAMPLE = Path(__file__).parents[3] / "fixtures/workspaces/browser"
 CRANK = [sys.executable, "-m", "crank"]

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from crank.protocols.browser import performing
+from fixtures.waiting import eventually
 from tests.browsers import open_browser
-from tests.runtimes import eventually
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from crank.protocols.browser import devtools
 from fixtures import websocket
 from fixtures.browser_peer import NAVIGATED, PAGE, STARTED, STOPPED, ScriptedBrowser, event, value
 from fixtures.rest_http import HttpServer, serve
+from fixtures.waiting import eventually
 from tests.browsers import open_browser
-from tests.runtimes import eventually
 
 URL = PAGE["url"]  # only ever named to the scripted peer
 HOSTS = ["127.0.0.1:1"]

@@ -7,7 +7,7 @@ from crank.protocols.graphql import PROTOCOL
 from crank.protocols.graphql.config import GraphQLRequest, GraphQLUpstream, Subscriptions
 from crank.protocols.upstream import OAuth2Auth
 from fixtures import graphql, websocket
-from fixtures.websocket import eventually
+from fixtures.waiting import eventually
 from tests.adapters import open_adapter
 
 

@@ -15,7 +15,7 @@ from crank.cli import main
 from crank.demo import graphql_upstream
 from crank.runtime.checking import check_workspace
 from fixtures import graphql
-from fixtures.websocket import eventually
+from fixtures.waiting import eventually
 from tests.imports import run_import
 
 OTHER_MODES = """

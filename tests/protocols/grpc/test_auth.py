@@ -7,7 +7,7 @@ import pytest
 from crank.protocols.errors import UpstreamError
 from crank.protocols.upstream import OAuth2Auth
 from fixtures.rest import serve_rest
-from tests.protocols.grpc.waiting import drain
+from tests.protocols.grpc.streams import drain
 
 
 @asynccontextmanager

@@ -21,7 +21,8 @@ from crank.protocols.errors import (
 from crank.protocols.upstream import ApiKeyAuth, BearerAuth, Tls
 from fixtures.grpc_raw import GRPC_HEADERS, OK, framed, serve_frames
 from fixtures.grpc_server import message_class, serve_lab
-from tests.protocols.grpc.waiting import drain, until
+from fixtures.waiting import eventually
+from tests.protocols.grpc.streams import drain
 
 DEFAULTS = {
     "display_name": "",
@@ -182,11 +183,11 @@ async def test_the_server_learns_the_deadline_and_the_cancellation(lab, connect)
     async with connect(lab.url) as (adapter, call), trio.open_nursery() as nursery:
         nursery.cancel_scope.deadline = trio.current_time() + 90
         nursery.start_soon(adapter.call, call("Run", hold=True))
-        await until(lambda: lab.calls)
+        await eventually(lambda: lab.calls)
         assert 45 < lab.calls[0].time_remaining < 92
         nursery.cancel_scope.cancel()
         with trio.CancelScope(shield=True):
-            await until(lab.calls[0].ended.is_set)
+            await eventually(lab.calls[0].ended.is_set)
 
 
 async def test_cancelling_at_any_moment_leaves_the_adapter_working(lab, connect):
@@ -196,7 +197,7 @@ async def test_cancelling_at_any_moment_leaves_the_adapter_working(lab, connect)
                 await adapter.call(call("Run", hold=True))
                 pytest.fail("a held call cannot answer")
         assert (await adapter.call(call("Run"))).value["n"] == 1
-        await until(lambda: all(seen.ended.is_set() for seen in lab.calls))
+        await eventually(lambda: all(seen.ended.is_set() for seen in lab.calls))
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -244,7 +245,7 @@ async def test_a_graceful_goaway_lets_calls_in_flight_finish(connect):
     with serve_lab(options=[("grpc.max_connection_age_ms", 200)]) as lab:
         async with connect(lab.url) as (adapter, call), trio.open_nursery() as nursery:
             nursery.start_soon(held_call)
-            await until(lambda: lab.calls)
+            await eventually(lambda: lab.calls)
             with trio.fail_after(30):
                 while lab.calls[-1].peer == lab.calls[0].peer:  # until the GOAWAY has come
                     await trio.sleep(0.05)

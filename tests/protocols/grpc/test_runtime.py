@@ -11,7 +11,7 @@ import crank
 from crank.demo import grpc_upstream
 from crank.runtime.checking import check_workspace
 from fixtures.grpc_server import LAB_PROTO, descriptor_set, serve_lab
-from tests.protocols.grpc.waiting import until
+from fixtures.waiting import eventually
 
 PATIENT = {"wait_ms": 30_000}
 
@@ -60,7 +60,7 @@ async def test_every_mode(lab, tmp_path):
         session = {"session_id": started["session_id"]}
         assert numbers(await runtime.call("follow_poll", session | PATIENT)) == [1]
         await runtime.call("follow_stop", session)
-        await until(lab.calls[-1].ended.is_set)
+        await eventually(lab.calls[-1].ended.is_set)
 
         async def run_job(name, arguments):
             job = {"job_id": (await runtime.call(f"{name}_start", arguments))["job_id"]}

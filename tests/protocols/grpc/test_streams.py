@@ -9,7 +9,8 @@ from crank.protocols.errors import UpstreamError, UpstreamUnreachable
 from crank.protocols.grpc.connection import MAX_STREAMS, STREAM_WINDOW
 from crank.protocols.grpc.framing import MAX_BATCH_MESSAGES
 from fixtures.grpc_server import serve_lab
-from tests.protocols.grpc.waiting import drain, until
+from fixtures.waiting import eventually
+from tests.protocols.grpc.streams import drain
 
 
 def numbers(items):
@@ -44,7 +45,7 @@ async def test_a_quiet_stream_opens_and_outlives_the_connect_deadline(lab, conne
         with trio.fail_after(30) as connecting:
             async with adapter.stream(call("Watch", hold=True)) as stream:
                 connecting.deadline = float("inf")
-                await until(lambda: lab.calls)
+                await eventually(lambda: lab.calls)
                 assert lab.calls[0].time_remaining > 10**6
                 lab.release()
                 assert await stream.receive() is None
@@ -73,7 +74,7 @@ async def test_what_came_before_a_status_comes_first(lab, connect):
         connect(lab.url) as (adapter, call),
         adapter.stream(call("Watch", count=3, status="DATA_LOSS")) as stream,
     ):
-        await until(lambda: lab.calls and lab.calls[0].ended.is_set())
+        await eventually(lambda: lab.calls and lab.calls[0].ended.is_set())
         with pytest.raises(UpstreamError, match="DATA_LOSS"):
             await drain(stream, items)
     assert numbers(items) == [1, 2, 3]
@@ -83,7 +84,7 @@ async def test_leaving_cancels_the_call_on_the_server(lab, connect):
     async with connect(lab.url) as (adapter, call):
         async with adapter.stream(call("Watch", count=1, hold=True)) as stream:
             await stream.receive()
-        await until(lab.calls[0].ended.is_set)
+        await eventually(lab.calls[0].ended.is_set)
 
 
 async def test_cancelled_receives_lose_nothing(lab, connect):
@@ -110,7 +111,7 @@ async def test_a_stalled_stream_holds_back_its_server_and_no_other_call(lab, con
         connect(lab.url) as (adapter, call),
         adapter.stream(call("Watch", count=500, padding=size)) as stream,
     ):
-        await until(lambda: lab.calls)
+        await eventually(lambda: lab.calls)
         await stalled(lab.calls[0])
         assert lab.calls[0].sent * size < 2 * STREAM_WINDOW
         await adapter.call(call("Run", padding=2_000_000))
@@ -125,7 +126,7 @@ async def test_a_connection_full_of_stalled_streams_still_flows_and_then_spills(
             flood = call("Watch", count=-1, padding=100_000)
             for _ in range(MAX_STREAMS - 1):
                 await streams.enter_async_context(adapter.stream(flood))
-            await until(lambda: sum(seen.sent >= 3 for seen in lab.calls) == MAX_STREAMS - 1)
+            await eventually(lambda: sum(seen.sent >= 3 for seen in lab.calls) == MAX_STREAMS - 1)
             last = await streams.enter_async_context(adapter.stream(flood))
             for _ in range(700):  # more than the connection's whole window
                 await last.receive()

@@ -13,7 +13,7 @@ from crank.protocols.errors import UpstreamError, UpstreamMalformed, UpstreamUnr
 from crank.protocols.grpc.codec import Codec, Undecodable
 from crank.protocols.grpc.framing import Deframer
 from fixtures.grpc_raw import GRPC_HEADERS, OK, framed, serve_frames, serve_tcp
-from tests.protocols.grpc.waiting import drain
+from tests.protocols.grpc.streams import drain
 
 TICK = b"\x08\x01"
 

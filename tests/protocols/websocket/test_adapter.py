@@ -15,7 +15,7 @@ from crank.protocols.upstream import ApiKeyAuth, BearerAuth
 from crank.protocols.websocket import PROTOCOL
 from crank.protocols.websocket.config import ReplyRules, WebSocketRequest, WebSocketUpstream
 from fixtures import websocket
-from fixtures.websocket import eventually
+from fixtures.waiting import eventually
 from tests.adapters import open_adapter
 
 ACK = {"type": "ack", "ok": True, "job": 7}

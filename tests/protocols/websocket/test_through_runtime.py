@@ -9,7 +9,7 @@ import pytest
 import crank
 from crank.demo import websocket_upstream
 from fixtures import websocket
-from fixtures.websocket import eventually
+from fixtures.waiting import eventually
 from tests.imports import run_import
 
 

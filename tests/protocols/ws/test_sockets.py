@@ -22,7 +22,7 @@ from crank.protocols.ws.address import Address
 from crank.protocols.ws.settings import Heartbeat
 from crank.protocols.ws.sockets import open_socket
 from fixtures import websocket
-from fixtures.websocket import eventually
+from fixtures.waiting import eventually
 
 MIB = 1024 * 1024
 

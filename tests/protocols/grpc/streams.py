@@ -1,15 +1,3 @@
-import trio
-
-
-async def until(condition):
-    """Wait for what another thread does."""
-    with trio.fail_after(30):
-        while True:
-            if condition():
-                return
-            await trio.sleep(0.005)
-
-
 async def drain(stream, items):
     """Add a stream's items to a list until it ends, and return how many were malformed."""
     malformed = 0
