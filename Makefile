@@ -10,8 +10,9 @@ CODE := actors crank fixtures protocols tests
 demo: setup
 	$(BIN)/crank demo
 
+# Files run in their own order: sorted by their number of tests, the slowest would start last.
 test: check node
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 check: setup
 	$(BIN)/ruff check $(CODE)
