@@ -12,6 +12,7 @@ from crank.runtime.catalog import Catalog
 from crank.runtime.links import Link
 from crank.runtime.services import Services
 from crank.workspace.capabilities import capability_matrix
+from crank.workspace.convert import dump
 from crank.workspace.model import OutputConfig
 
 if TYPE_CHECKING:
@@ -127,7 +128,9 @@ def _operations(catalog: Catalog) -> list[JsonObject]:
 
 
 async def _nodes(services: Services) -> list[JsonObject]:
-    own = services.node.facts.get("configuration")
+    if "configuration" not in services.node.facts:  # a one-off command has told nobody its own
+        services.node.note_configuration(dump(services.configuration.catalog.workspace))
+    own = services.node.facts["configuration"]
     return [
         {
             "id": node,

@@ -162,6 +162,18 @@ async def test_an_edited_description_is_reloaded_too(tmp_path):
         )
 
 
+async def test_a_command_sees_whether_a_gateways_configuration_differs_from_its_own(tmp_path):
+    store, other = str(tmp_path / "store.db"), tmp_path / "other"
+    other.mkdir()
+    write_workspace(tmp_path, NOWHERE, OPERATIONS)
+    write_workspace(other, NOWHERE, {"order": OPERATIONS["order"]})
+    async with crank.open_runtime(tmp_path, store):
+        for folder, differs in ((tmp_path, False), (other, True)):
+            async with crank.open_runtime(folder, store, long_lived=False) as command:
+                (gateway,) = (await build_overview(command))["nodes"]
+            assert gateway["configuration_differs"] is differs
+
+
 async def test_the_overview_shows_no_secret_and_the_state_folder_is_private(tmp_path):
     write_workspace(tmp_path, NOWHERE + "/v1?key=hunter22", OPERATIONS)
     async with crank.open_runtime(tmp_path) as runtime:
