@@ -46,7 +46,10 @@ class SqliteBackend(Backend):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=LOCK_WAIT,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             _use_write_ahead_log(connection)

@@ -159,7 +159,7 @@ async def test_a_locked_store_gives_a_clear_error_and_loses_nothing(tmp_path, mo
         async with crank.open_runtime(tmp_path) as runtime:
             session = (await runtime.call("fragile_start"))["session_id"]
             shown, _ = await read_to(runtime, "fragile", session, 3)
-            with closing(sqlite3.connect(tmp_path / ".crank" / "store.db", 30)) as other:
+            with closing(sqlite3.connect(tmp_path / ".crank" / "store.db", timeout=30)) as other:
                 other.execute("BEGIN IMMEDIATE")
                 for call in (("feed_start", {}), ("fragile_poll", {"session_id": session})):
                     error = await error_of(runtime.call(*call))
