@@ -17,6 +17,7 @@ from crank.runtime.links import Link
 from crank.runtime.tools import Tool, ToolTable, family_of
 from crank.workspace.faults import quoted, under
 from crank.workspace.loading import Loaded, in_file_order
+from crank.workspace.model import OutputConfig
 from crank.workspace.problems import Problem
 
 # Some clients take no more tools than this.
@@ -78,6 +79,11 @@ class Catalog:
         """Derive every tool's schemas, which the first request would otherwise do in one go."""
         tools = (tool for table in self.tables.values() for tool in table.by_name.values())
         await _in_slices(tool.listing for tool in tools)
+
+    def max_bytes_of(self, operation: str) -> int:
+        """Return an operation's payload budget, or the default once it has been removed."""
+        bound = self.operations.get(operation)
+        return bound.max_bytes if bound else OutputConfig().max_bytes
 
     def release(self) -> None:
         """Let go of the upstreams, which close once running work has too."""

@@ -23,7 +23,6 @@ from crank.runtime.requests import EventSink, Outcome
 from crank.runtime.resident import Resident
 from crank.runtime.results import Result, sized
 from crank.runtime.services import Services
-from crank.workspace.model import OutputConfig
 
 # A start waits this long for the upstream to accept deferred work, so that as a rule a handle
 # which has been returned can already be followed after a crash.
@@ -135,11 +134,8 @@ class JobDesk(Desk[AsyncJobHandle]):
         if packed is None:
             raise _expired()
         result = await sized(len(packed), Result.unpack, packed)
-        return await result.outcome(max_bytes or self._max_bytes(record), record.id)
-
-    def _max_bytes(self, record: AsyncJobHandle) -> int:
-        bound = self.services.configuration.catalog.operations.get(record.operation)
-        return bound.max_bytes if bound else OutputConfig().max_bytes
+        catalog = self.services.configuration.catalog
+        return await result.outcome(max_bytes or catalog.max_bytes_of(record.operation), record.id)
 
     async def build(self, resident: Resident[AsyncJobHandle]) -> JobActor:
         record = resident.record

@@ -23,7 +23,6 @@ from crank.runtime.requests import Outcome
 from crank.runtime.services import Services
 from crank.store.database import StoreUnavailable
 from crank.store.results import CutResult
-from crank.workspace.model import OutputConfig
 
 logger = logging.getLogger("crank.runtime")
 
@@ -150,8 +149,7 @@ class Results:
                 f"`offset` is past the end of the selected value, whose length is {length}. "
                 "Select the array or string to page through, and start from a smaller offset.",
             )
-        bound = self._services.configuration.catalog.operations.get(selection.operation)
-        max_bytes = bound.max_bytes if bound else OutputConfig().max_bytes
+        max_bytes = self._services.configuration.catalog.max_bytes_of(selection.operation)
         payload = fit_result(value, max_bytes, {"next_offset": length}, offset)
         payload.pop("next_offset", None)
         if (following := next_offset(payload, offset)) is not None and following < length:

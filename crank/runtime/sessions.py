@@ -33,7 +33,7 @@ from crank.runtime.post import NoAnswer
 from crank.runtime.resident import Resident
 from crank.runtime.services import Services
 from crank.runtime.session_source import UpstreamSource
-from crank.workspace.model import OutputConfig, StreamingConfig
+from crank.workspace.model import AggregationMode, OutputConfig, StreamingConfig
 
 # Beside its own socket, each session must leave descriptors for callers and for the store.
 _DESCRIPTOR_SHARE = 0.6
@@ -139,7 +139,7 @@ class SessionDesk(Desk[StreamSession]):
 
         def limits(record: StreamSession) -> tuple[int | None, int | None]:
             streaming, most, max_bytes = settings()
-            if not Aggregate(streaming).is_raw:
+            if streaming.aggregation != AggregationMode.RAW_ITEMS:
                 return None, None
             widest = Page(record, [], _LONGEST_COUNT, _LONGEST_COUNT)
             envelope = _poll_envelope(widest, max_bytes) | {"malformed": _LONGEST_COUNT}
