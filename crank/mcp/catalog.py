@@ -42,7 +42,10 @@ class Listing:
     @cached_property
     def digest(self) -> str:
         """Differs exactly when what a client would list differs, on any node."""
-        return sha256(encode([self.tools, self._task_support])).hexdigest()[:16]
+        digest = sha256(encode(self._task_support))
+        for tool in self.tools:
+            digest.update(encode(tool))
+        return digest.hexdigest()[:16]
 
     @cached_property
     def mirrored(self) -> dict[str, list[MirroredArgument]]:

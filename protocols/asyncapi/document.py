@@ -52,7 +52,7 @@ class Document:
     def schema(self, node: Json, *, as_object: bool = False) -> JsonObject:
         """Return a schema written out, without `$ref` or `allOf`. Raises `Unusable`."""
         self.follow(node)
-        return inline({"allOf": [node], **self._tree}, as_object=as_object)
+        return inline({"allOf": [node], **self._tree}, as_object=as_object)[0]
 
 
 def text_of(node: JsonObject, key: str) -> str:

@@ -67,7 +67,7 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
 
     def describe(self, request: GraphQLRequest) -> Description:
         query = parse_query(request.query, request.operation_name)
-        query.check(self._schema)
+        arguments = input_schema(query, _variable_templates(request), self._schema)
         for name in request.headers:
             header_name(name)
         streams = query.kind is OperationType.SUBSCRIPTION
@@ -77,7 +77,7 @@ class GraphQLAdapter(Adapter[GraphQLRequest]):
         )
         return Description(
             transports=frozenset({transport}),
-            input=input_schema(query, _variable_templates(request), self._schema),
+            input=arguments,
             summary=query.summary(self._schema),
             read_only=reads,
             destructive=False if reads else None,

@@ -4,6 +4,8 @@ from functools import lru_cache
 
 from attrs import frozen
 from graphql import (
+    ArgumentNode,
+    ASTValidationRule,
     DocumentNode,
     FieldNode,
     GraphQLError,
@@ -15,9 +17,12 @@ from graphql import (
     OperationDefinitionNode,
     OperationType,
     UniqueVariableNamesRule,
+    ValidationRule,
     VariableDefinitionNode,
+    VariableNode,
     get_operation_ast,
     parse,
+    specified_rules,
     validate,
 )
 
@@ -31,6 +36,8 @@ _RULES_WITHOUT_SCHEMA = (
     NoUnusedVariablesRule,
     UniqueVariableNamesRule,
 )
+# A word in rules' names, and what a query has if there is anything for those rules to check.
+_TOPICS = {"Directive": ("@",), "Fragment": ("...", "fragment"), "Introspection": ("__",)}
 _NO_SCHEMA = GraphQLSchema(assume_valid=True)
 
 
@@ -38,6 +45,7 @@ _NO_SCHEMA = GraphQLSchema(assume_valid=True)
 class Query:
     """A document, and the operation in it that is run."""
 
+    text: str
     document: DocumentNode
     operation: OperationDefinitionNode
 
@@ -60,16 +68,34 @@ class Query:
                 return str(root.fields[name.value].description or "")
         return ""
 
-    def check(self, schema: GraphQLSchema | None) -> None:
-        """Raise `ConfigError` for what a server would refuse, as far as that can be known."""
+    def check(self, schema: GraphQLSchema | None) -> dict[str, str]:
+        """Raise `ConfigError` for what a server would refuse, as far as that can be known.
+
+        Returns what the schema says of the argument that each variable is passed as.
+        """
+        notes: dict[str, str] = {}
+
+        class Uses(ValidationRule):
+            def enter_argument(self, node: ArgumentNode, *_: object) -> None:
+                argument = self.context.get_argument()
+                if isinstance(node.value, VariableNode) and argument and argument.description:
+                    notes.setdefault(node.value.name.value, argument.description)
+
         if schema is None:
             errors = validate(_NO_SCHEMA, self.document, _RULES_WITHOUT_SCHEMA)
         elif schema.get_root_type(self.kind) is None:
             raise ConfigError(f"the schema has no {self.kind.value} type", path=("query",))
         else:
-            errors = validate(schema, self.document)
+            errors = validate(schema, self.document, [*_rules_for(self.text), Uses])
         if errors:
             raise ConfigError("; ".join(map(explain, errors[:5])), path=("query",))
+        return notes
+
+
+def _rules_for(text: str) -> list[type[ASTValidationRule]]:
+    """Setting a rule up costs as much as applying it, so leave out those with nothing to check."""
+    absent = [topic for topic, marks in _TOPICS.items() if not any(it in text for it in marks)]
+    return [rule for rule in specified_rules if not any(it in rule.__name__ for it in absent)]
 
 
 def parse_query(text: str, operation_name: str | None) -> Query:
@@ -86,7 +112,7 @@ def parse_query(text: str, operation_name: str | None) -> Query:
         raise ConfigError(explain(error), path=("query",)) from None
     operation = get_operation_ast(document, operation_name)
     if operation is not None:
-        return Query(document, operation)
+        return Query(text, document, operation)
     operations = [
         node for node in document.definitions if isinstance(node, OperationDefinitionNode)
     ]

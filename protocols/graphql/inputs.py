@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from graphql import (
-    ArgumentNode,
     ConstValueNode,
     FloatValueNode,
     GraphQLEnumType,
@@ -16,23 +16,19 @@ from graphql import (
     NamedTypeNode,
     NonNullTypeNode,
     ObjectValueNode,
-    TypeInfo,
-    TypeInfoVisitor,
     TypeNode,
     ValueNode,
     VariableDefinitionNode,
-    VariableNode,
-    Visitor,
     is_required_input_field,
     parse_type,
     value_from_ast_untyped,
-    visit,
 )
 from graphql.utilities import get_default_value_ast
 
 from crank.protocols.common.errors import ConfigError
 from crank.protocols.common.jsontext import Json, JsonObject, to_text
 from crank.protocols.common.numbers import read_float
+from crank.protocols.common.schemas.inlining import SharedDefinitions
 from crank.protocols.common.schemas.keywords import closed_object
 from crank.protocols.common.templates import sole_placeholder
 from crank.protocols.graphql.documents import Query
@@ -44,19 +40,21 @@ _SCALARS: dict[str, JsonObject] = {
     "Boolean": {"type": "boolean"},
     "ID": {"type": ["string", "integer"]},
 }
-# Each input object's schema, and the others that it names. In a generated API, every operation
-# can reach hundreds of them. Results share these, so treat one as read-only.
-_DEFINED: WeakKeyDictionary[GraphQLInputObjectType, tuple[JsonObject, list[str]]] = (
-    WeakKeyDictionary()
-)
+# The input objects of each schema, as far as they have been needed. In a generated API, every
+# operation can reach hundreds of them. Results share these, so treat one as read-only.
+_DEFINED: WeakKeyDictionary[GraphQLSchema, SharedDefinitions] = WeakKeyDictionary()
+_parse_type = lru_cache(maxsize=4096)(parse_type)
 
 
 def input_schema(
     query: Query, variables: Mapping[str, Json] | None, schema: GraphQLSchema | None
 ) -> JsonObject:
-    """Describe the arguments that become variables. `variables` is the request's own template."""
+    """Check a query, and describe the arguments that become its variables. Raises `ConfigError`.
+
+    `variables` is the request's own template.
+    """
     definitions = query.variables
-    notes = _argument_descriptions(query, schema) if schema and definitions else {}
+    notes = query.check(schema)
     types = _Types(schema)
     properties: JsonObject = {}
     required: dict[str, None] = {}
@@ -111,21 +109,6 @@ def _literal(node: ValueNode) -> Json:
     return value_from_ast_untyped(node)
 
 
-def _argument_descriptions(query: Query, schema: GraphQLSchema) -> dict[str, str]:
-    """Return what the schema says of the arguments that each variable is passed as."""
-    types = TypeInfo(schema)
-    descriptions: dict[str, str] = {}
-
-    class Uses(Visitor):
-        def enter_argument(self, node: ArgumentNode, *_: object) -> None:
-            argument = types.get_argument()
-            if isinstance(node.value, VariableNode) and argument and argument.description:
-                descriptions.setdefault(node.value.name.value, argument.description)
-
-    visit(query.document, TypeInfoVisitor(types, Uses()))
-    return descriptions
-
-
 class _Types:
     """Turns input types into schemas. Input objects go to `$defs`, as they may be recursive."""
 
@@ -140,17 +123,15 @@ class _Types:
         return _nullable(self._non_null(node))
 
     def definitions(self) -> JsonObject:
-        defined = {}
+        if self._schema is None or not self._named:
+            return {}
+        defined, new = _DEFINED.setdefault(self._schema, SharedDefinitions()), {}
         while self._named:
-            name = self._named.pop()
-            if name not in defined:
+            if (name := self._named.pop()) not in defined and name not in new:
                 kind = self._known[name]
                 assert isinstance(kind, GraphQLInputObjectType)
-                if kind not in _DEFINED:
-                    own = _Types(self._schema)
-                    _DEFINED[kind] = own._input_object(kind), list(dict.fromkeys(own._named))
-                defined[name], others = _DEFINED[kind]
-                self._named += others
+                new[name] = self._input_object(kind)
+        defined.update(new)
         return defined
 
     def _non_null(self, node: TypeNode) -> JsonObject:
@@ -174,7 +155,7 @@ class _Types:
     def _input_object(self, kind: GraphQLInputObjectType) -> JsonObject:
         properties = {
             name: _annotated(
-                self.of(parse_type(str(field.type))),
+                self.of(_parse_type(str(field.type))),
                 field.description,
                 get_default_value_ast(field),
             )

@@ -29,6 +29,7 @@ def portable(schema: Json) -> JsonObject:
 
     It accepts whatever the original does, once renamed properties (marked `x-wire-name`) go by
     their new names. What cannot be said portably is loosened, and what is invalid is dropped.
+    Its parts may be shared, so treat it as read-only.
     """
     return rename_properties(inline(schema, as_object=True), RESERVED_ARGUMENTS)
 

@@ -2,12 +2,16 @@
 
 Levels are filled one after another, so the size goes to what is nearest the top. A place that is
 not spelled out keeps its type and description, accepts anything inside, and says so.
+
+In a generated API, a few types are in thousands of places. So each is worked out once, and the
+places that have no children share their schema: treat a result as read-only.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from attrs import define, evolve, field
+from attrs import define, field
 
 from crank.protocols.common.bounds import FIXED
 from crank.protocols.common.jsontext import Json, JsonObject, encode
@@ -27,67 +31,132 @@ _STRUCTURE = frozenset(
 _NULL = {"type": "null"}
 _ROOT_KEYWORDS = ("title", "description", "minProperties", "maxProperties")
 _CUT_BYTES = len(encode({"description": CUT}))
+_MAX_KEPT_OUTLINES = 100_000  # each reload adds those of the operations' own arguments
 
 
-@define
-class _Subschema:
-    """A subschema whose own keywords are written, and whose children are not yet."""
+class _Outline:
+    """A subschema's own keywords, and what its children are made from."""
 
-    written: JsonObject
-    parts: list[JsonObject]
-    shape: frozenset[int]  # identifies its type, by the parts with children
-    above: tuple[frozenset[int], ...] = ()  # the shape of each place on the way here
-    applied: frozenset[int] = frozenset()
+    def __init__(
+        self, written: JsonObject, parts: list[JsonObject], applied: frozenset[int]
+    ) -> None:
+        self.written, self.parts, self.applied = written, parts, applied
+        # Identifies its type, by the parts with children.
+        self.shape = frozenset(id(part) for part in parts if not _STRUCTURE.isdisjoint(part))
+        self.level: _Level | None = None
 
+    @cached_property
+    def cut(self) -> JsonObject:
+        return _noted(self.written, CUT) if self.shape else self.written
 
-def _shape(parts: list[JsonObject]) -> frozenset[int]:
-    return frozenset(id(part) for part in parts if not _STRUCTURE.isdisjoint(part))
+    @cached_property
+    def without_subtypes(self) -> "_Outline | None":
+        if not any(OPEN in part and "anyOf" in part for part in self.parts):
+            return None
+        parts = [{OPEN: True} if OPEN in part else part for part in self.parts]
+        return _Outline(_noted(self.written, SUBTYPES_CUT), parts, self.applied)
 
 
 class _Outliner(Merger):
-    """Works each outline out once. In a generated API, a few types are in thousands of places."""
-
     def __init__(self, document: Json) -> None:
         super().__init__(document)
         # The schemas are kept with it, so that no others get their ids.
-        self._known: dict[object, tuple[Sequence[Json], _Subschema | None]] = {}
+        self.known: dict[object, tuple[Sequence[Json], _Outline | None]] = {}
 
-    def outline(self, schemas: Sequence[Json], applied: frozenset[int]) -> _Subschema | None:
+    def outline(
+        self, schemas: Sequence[Json], applied: frozenset[int] = frozenset()
+    ) -> _Outline | None:
+        """Return None if no value fits."""
         key = (applied, *map(id, schemas))
-        if (known := self._known.get(key)) is None:
-            parts = self.parts(schemas, applied)
-            found = None if parts is None else _Subschema(_outline(parts), parts, _shape(parts))
-            known = self._known[key] = schemas, found
-        return known[1]
+        if key not in self.known:
+            found = None
+            if (parts := self.parts(schemas, applied)) is not None:
+                found = _Outline(merge_keywords(parts), parts, applied)
+                if "array" in found.written.get("type", ""):
+                    found.written["items"] = {}
+            self.known[key] = schemas, found
+        return self.known[key][1]
+
+    def children(self, parent: _Outline) -> "_Level":
+        if parent.level is None:
+            level, unions = _Level(self, parent), unions_of(parent.parts)
+            level.add_members(self.members(parent.parts, unions[1:], parent.applied))
+            level.add_key_rules()
+            if items := items_of(parent.parts):
+                level.keywords["items"] = level.child(items, "items") or {}
+            if unions:
+                level.add_union(unions[0])
+            parent.level = level
+        return parent.level
 
 
-@define
+class SharedDefinitions(dict[str, Json]):
+    """The `$defs` of several schemas that refer to nothing else, so that they share the work."""
+
+    _outliner: _Outliner | None = None
+
+    def outliner(self) -> _Outliner:
+        """Return what has been worked out so far."""
+        if self._outliner is None or len(self._outliner.known) > _MAX_KEPT_OUTLINES:
+            self._outliner = _Outliner({"$defs": self})
+        return self._outliner
+
+
+# What holds a schema that may get children, its key there, its outline, and the shape of each
+# place on the way to it.
+_Place = tuple[Json, str | int, _Outline, tuple[frozenset[int], ...]]
+
+
+@define(slots=False)
 class _Level:
-    """The children of one place, before it is known whether they fit the size bound."""
+    """The children of a subschema, each with its own keywords alone."""
 
-    merger: _Outliner
-    parent: _Subschema
+    outliner: _Outliner
+    parent: _Outline
     keywords: JsonObject = field(factory=dict)
     count: int = 0
-    places: list[_Subschema] = field(factory=list)  # those that have children of their own
+    # Those that have children of their own, by keyword and key.
+    inner: list[tuple[str, str | int | None, _Outline]] = field(factory=list)
+
+    @cached_property
+    def size(self) -> int:
+        # Any child may come to say that it was cut, so that note is counted in advance.
+        return len(encode(self.keywords)) + _CUT_BYTES * len(self.inner)
+
+    def write(self, into: JsonObject, above: tuple[frozenset[int], ...]) -> list[_Place]:
+        """Add the keywords to a schema, and return the places that may get children in turn."""
+        into.update(self.keywords)
+        for keyword in ("properties", "anyOf"):
+            if keyword in self.keywords:
+                into[keyword] = into[keyword].copy()
+        above += (self.parent.shape,)
+        return [
+            (into, keyword, outline, above) if key is None else (into[keyword], key, outline, above)
+            for keyword, key, outline in self.inner
+        ]
 
     def child(
-        self, schemas: Sequence[Json], applied: frozenset[int] = frozenset()
+        self,
+        schemas: Sequence[Json],
+        keyword: str,
+        key: str | int | None = None,
+        applied: frozenset[int] = frozenset(),
     ) -> JsonObject | None:
-        """Write a child's own keywords, or return None if no value fits it."""
-        if (found := self.merger.outline(schemas, applied)) is None:
+        """Return a child's own keywords, or None if no value fits it."""
+        if (found := self.outliner.outline(schemas, applied)) is None:
             return None
-        written = found.written.copy()
         self.count += 1
         if found.shape:
-            above = (*self.parent.above, self.parent.shape)
-            self.places.append(_Subschema(written, found.parts, found.shape, above, applied))
-        return written
+            self.inner.append((keyword, key, found))
+        return found.written
 
     def add_members(self, members: Members) -> None:
         """Write `properties`, `required` and `additionalProperties`."""
-        children = ((name, self.child(schemas)) for name, schemas in members.named.items())
-        properties = {name: child for name, child in children if child is not None}
+        properties = {
+            name: child
+            for name, schemas in members.named.items()
+            if (child := self.child(schemas, "properties", name)) is not None
+        }
         if properties:
             self.keywords["properties"] = properties
         if required := [name for name in members.required if name in properties]:
@@ -95,98 +164,86 @@ class _Level:
         if all(schema is True for schema in members.others):
             others: Json = True
         else:
-            others = self.child(members.others)
+            others = self.child(members.others, "additionalProperties")
         if members.others:
             self.keywords["additionalProperties"] = False if others is None else others
 
     def add_key_rules(self) -> None:
         """Write `propertyNames` for a map. Named properties may be renamed, and then break it."""
         rules = [part["propertyNames"] for part in self.parent.parts if "propertyNames" in part]
-        if rules and "properties" not in self.keywords and (written := self.child(rules)):
+        is_map = rules and "properties" not in self.keywords
+        if is_map and (written := self.child(rules, "propertyNames")):
             self.keywords["propertyNames"] = written
 
     def add_union(self, union: list[Json]) -> None:
         """Write `anyOf`."""
         parts = self.parent.parts
         applied = self.parent.applied.union(map(id, parts))
-        branches = [*union, _NULL] if is_nullable(parts) else union
-        children = (self.child([branch], applied) for branch in branches)
-        if written := [child for child in children if child is not None]:
+        written: list[JsonObject] = []
+        for branch in [*union, _NULL] if is_nullable(parts) else union:
+            if (child := self.child([branch], "anyOf", len(written), applied)) is not None:
+                written.append(child)
+        if written:
             self.keywords["anyOf"] = written
 
 
-def inline(schema: Json, *, as_object: bool) -> JsonObject:
-    """Return the schema with no `$ref`, `allOf` or `oneOf`; as an object, no union at its root."""
-    merger = _Outliner(schema)
-    parts = merger.parts([schema]) or []
-    root = _Subschema(_outline(parts), parts, _shape(parts))
+def inline(schema: Json, *, as_object: bool) -> list[JsonObject]:
+    """Write a schema with no `$ref`, `allOf` or `oneOf`; as an object, no union at its root.
+
+    Returns its root, followed by each other place that was given children.
+    """
+    shared = schema.get("$defs") if isinstance(schema, dict) else None
+    outliner = shared.outliner() if isinstance(shared, SharedDefinitions) else _Outliner(schema)
+    outline = outliner.outline([schema]) or _Outline({}, [], frozenset())
     if as_object:
-        kept = {key: root.written[key] for key in _ROOT_KEYWORDS if key in root.written}
-        root.written = {"type": "object", **kept, "properties": {}}
-        top = _Level(merger, root)
-        top.add_members(merger.members(parts, unions_of(parts)))
+        kept = {key: outline.written[key] for key in _ROOT_KEYWORDS if key in outline.written}
+        root = {"type": "object", **kept, "properties": {}}
+        top = _Level(outliner, outline)
+        top.add_members(outliner.members(outline.parts, unions_of(outline.parts)))
     else:
-        top = _children(merger, root)
-    root.written.update(top.keywords)
-    filled = [root.written, *_fill(merger, top.places, spent=len(encode(root.written)))]
+        root, top = outline.written.copy(), outliner.children(outline)
+    places = top.write(root, ())
+    filled = [root, *_fill(outliner, places, spent=len(encode(root)))]
     for written in reversed(filled):  # the innermost first
-        _tidy_union(written)
-    return root.written
+        if "anyOf" in written:
+            _tidy_union(written)
+    return filled
 
 
-def _fill(merger: _Outliner, places: list[_Subschema], spent: int) -> Iterator[JsonObject]:
+def _fill(outliner: _Outliner, places: list[_Place], spent: int) -> Iterator[JsonObject]:
     """Write children for as long as they fit, and yield each schema that gets them."""
     waiting = deque(places)
     while waiting:
-        place = waiting.popleft()
-        repeats = place.above.count(place.shape)
+        holder, key, outline, above = waiting.popleft()
+        repeats = above.count(outline.shape)
         limit = MAX_BYTES_TO_REPEAT if repeats else FIXED.schema_bytes
-        if spent < limit and repeats < MAX_REPEATS and len(place.above) < FIXED.schema_depth:
-            level = _children(merger, place)
-            size = len(encode(level.keywords))
-            # Any child may come to say that it was cut, so that note is counted in advance.
-            size += _CUT_BYTES * len(level.places)
-            if spent + size <= limit:
-                spent += size - _CUT_BYTES
-                place.written.update(level.keywords)
-                waiting += level.places
-                yield place.written
+        if spent < limit and repeats < MAX_REPEATS and len(above) < FIXED.schema_depth:
+            level = outliner.children(outline)
+            if spent + level.size <= limit:
+                spent += level.size - _CUT_BYTES
+                holder[key] = written = outline.written.copy()
+                waiting += level.write(written, above)
+                yield written
                 continue
             spent += level.count  # so that levels which do not fit cannot be tried forever
-            if any(OPEN in part and "anyOf" in part for part in place.parts):
-                # The parent's own fields may fit without its subtypes.
-                parts = [{OPEN: True} if OPEN in part else part for part in place.parts]
-                if shape := _shape(parts):
-                    waiting.appendleft(evolve(place, parts=parts, shape=shape))
-                add_sentence(place.written, SUBTYPES_CUT)
+            if plainer := outline.without_subtypes:  # the parent's own fields may fit
                 spent += len(SUBTYPES_CUT)
-                continue
-        add_sentence(place.written, CUT)
+                outline = plainer
+                if outline.shape:
+                    waiting.appendleft((holder, key, outline, above))
+        holder[key] = outline.cut
 
 
-def _outline(parts: list[JsonObject]) -> JsonObject:
-    written = merge_keywords(parts)
-    if "array" in written.get("type", ""):
-        written["items"] = {}
-    return written
-
-
-def _children(merger: _Outliner, place: _Subschema) -> _Level:
-    level = _Level(merger, place)
-    unions = unions_of(place.parts)
-    level.add_members(merger.members(place.parts, unions[1:], place.applied))
-    level.add_key_rules()
-    if items := items_of(place.parts):
-        level.keywords["items"] = {} if (child := level.child(items)) is None else child
-    if unions:
-        level.add_union(unions[0])
-    return level
+def _noted(schema: JsonObject, sentence: str) -> JsonObject:
+    add_sentence(schema := schema.copy(), sentence)
+    return schema
 
 
 def _tidy_union(schema: JsonObject) -> None:
     """Drop branches that came out the same, and say a union of one branch without `anyOf`."""
-    if branches := schema.get("anyOf"):
+    branches = schema["anyOf"]
+    if len(set(map(len, branches))) < len(branches):  # else they differ, and need no encoding
         schema["anyOf"] = list({encode(branch): branch for branch in branches}.values())
-        if len(schema["anyOf"]) == 1 and schema.keys() <= {"anyOf", "title", "description"}:
-            (only,) = schema.pop("anyOf")
-            schema.update(only | schema)
+    if len(schema["anyOf"]) == 1 and schema.keys() <= {"anyOf", "title", "description"}:
+        (only,) = schema.pop("anyOf")
+        schema.update(only | schema)

@@ -40,14 +40,14 @@ def loses_letters(name: str) -> bool:
     return any(c.isalnum() and not c.isascii() for c in unicodedata.normalize("NFKD", name))
 
 
-def rename_properties(schema: JsonObject, reserved: Collection[str]) -> JsonObject:
-    """Rename, in place, an inlined schema's unacceptable properties and its root's reserved ones.
+def rename_properties(holders: list[JsonObject], reserved: Collection[str]) -> JsonObject:
+    """Rename an inlined schema's unacceptable properties and its root's reserved ones.
 
-    A new name is used nowhere else in the schema, so going back needs no knowledge of which
-    branch of a union a value took.
+    `holders` are its root and its other places with children. A new name is used nowhere else in
+    the schema, so going back needs no knowledge of which branch of a union a value took.
     """
-    places = [place for _, place in subschemas(schema)]
-    names = {name for place in places for name in properties_of(place)}
+    schema = holders[0]
+    names: set[str] = set().union(*map(properties_of, holders))
     odd = sorted(name for name in names if not ACCEPTABLE.fullmatch(name))
     clashing = [name for name in reserved if name in properties_of(schema)]
     if not odd and not clashing:
@@ -57,9 +57,10 @@ def rename_properties(schema: JsonObject, reserved: Collection[str]) -> JsonObje
         renamed[name] = acceptable_name(name, taken)
         taken.add(renamed[name])
     below_root = {name: renamed[name] for name in odd}
-    for place in places:
-        _rename(place, renamed if place is schema else below_root)
-    return schema
+    copy: JsonObject = decode_trusted(encode(schema))  # in which no part is shared
+    for _, place in [*subschemas(copy)]:
+        _rename(place, renamed if place is copy else below_root)
+    return copy
 
 
 def _rename(schema: JsonObject, renamed: dict[str, str]) -> None:
