@@ -78,7 +78,7 @@ def _share_one_heap() -> None:
 
 def tune_collector() -> None:
     """Once start-up is over, stop the garbage collector from walking what it made."""
-    gc.collect()
+    gc.collect(1)  # a full collection would take a tenth of the start, and find next to nothing
     gc.freeze()
     # Young collections are rare now, so older ones follow them closely: a replaced upstream's
     # compiled description is large, and waits for one.

@@ -65,26 +65,29 @@ def facts_of(field: "attrs.Attribute[Any]") -> About:
     return facts
 
 
-def templates_in(
-    value: object, path: KeyPath = (), facts: About | None = None
-) -> Iterator[tuple[KeyPath, str, About]]:
+def templates_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str, About]]:
     """Yield each string in a settings tree that is a template, with its path and its field."""
-    if isinstance(value, str):
-        yield path, value, facts or _NO_FACTS
-    elif isinstance(value, Mapping):
-        for key, child in value.items():
-            yield from templates_in(child, (*path, key), facts)
-    elif isinstance(value, list | tuple):
-        for index, child in enumerate(value):
-            yield from templates_in(child, (*path, index), facts)
-    else:
+    pending: list[tuple[KeyPath, Any, About]] = [(path, value, _NO_FACTS)]
+    while pending:
+        path, value, facts = pending.pop()
         kind: type = type(value)
-        for name, own in _template_fields(kind):
-            if (child := getattr(value, name)) is not None:
-                yield from templates_in(child, (*path, own.key or name), own)
+        if isinstance(value, str):
+            yield path, value, facts
+        elif (fields := _template_fields(kind)) is None:
+            members = value.items() if isinstance(value, Mapping) else enumerate(value)
+            pending += [((*path, key), child, facts) for key, child in members][::-1]
+        else:
+            pending += [
+                ((*path, own.key or name), child, own)
+                for name, own in fields
+                if (child := getattr(value, name)) is not None
+            ]
 
 
 @cache
-def _template_fields(kind: type) -> list[tuple[str, About]]:
-    fields = attrs.fields(kind) if attrs.has(kind) else ()
+def _template_fields(kind: type) -> list[tuple[str, About]] | None:
+    """Return a type's fields that may hold templates, last first, or None for a container."""
+    if issubclass(kind, Mapping | list | tuple):
+        return None
+    fields = attrs.fields(kind)[::-1] if attrs.has(kind) else ()
     return [(field.name, facts_of(field)) for field in fields if not facts_of(field).literal]
