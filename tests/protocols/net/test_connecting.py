@@ -1,7 +1,6 @@
 """HTTP, WebSocket and gRPC say the same of a connection that cannot be made."""
 
 import socket
-import ssl
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -14,12 +13,12 @@ from crank.protocols.common.errors import UpstreamUnreachable
 from crank.protocols.grpc.config import GrpcUpstream
 from crank.protocols.rest.config import RestRequest, RestUpstream
 from crank.protocols.websocket.config import WebSocketRequest, WebSocketUpstream
+from fixtures.tls import server_context
 from tests.adapters import open_adapter
 
 
 async def untrusted(stream):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    context = server_context(trustme.CA())
     with suppress(trio.BrokenResourceError):
         await trio.SSLStream(stream, context, server_side=True).do_handshake()
 

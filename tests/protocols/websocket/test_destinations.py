@@ -16,6 +16,7 @@ from crank.protocols.websocket import PROTOCOL
 from crank.protocols.websocket.config import WebSocketRequest, WebSocketUpstream
 from fixtures import websocket
 from fixtures.rest_proxy import serve_proxy
+from fixtures.tls import server_context
 from tests.adapters import open_adapter
 
 LOOPBACK = HttpAllow(hosts=["127.0.0.1"])
@@ -40,12 +41,6 @@ def other():
 @pytest.fixture(scope="module")
 def authority():
     return trustme.CA()
-
-
-def server_context(authority):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return context
 
 
 async def echo(url, value, root=Path(), path="${steps.open.url}", send="hi", **settings):

@@ -1,4 +1,3 @@
-import ssl
 from base64 import b64encode
 
 import pytest
@@ -9,6 +8,7 @@ from crank.protocols.common.upstream import Tls
 from crank.protocols.net.http.config import HttpAllow
 from fixtures.rest import serve_rest
 from fixtures.rest_proxy import serve_proxy
+from fixtures.tls import server_context
 from tests.rest import connect, drain, open_rig
 
 MUTUAL = Tls(ca="ca.pem", cert="client.pem", key="client.key")
@@ -27,15 +27,6 @@ def root(authority, tmp_path_factory):
     client.cert_chain_pems[0].write_to_path(root / "client.pem")
     client.private_key_pem.write_to_path(root / "client.key")
     return root
-
-
-def server_context(authority, host="127.0.0.1", *, mutual=False):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(host).configure_cert(context)
-    if mutual:
-        authority.configure_trust(context)
-        context.verify_mode = ssl.CERT_REQUIRED
-    return context
 
 
 @pytest.mark.parametrize("tls", [Tls(ca="ca.pem"), Tls(verify=False), MUTUAL])

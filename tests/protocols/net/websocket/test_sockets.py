@@ -22,6 +22,7 @@ from crank.protocols.net.websocket.address import Address
 from crank.protocols.net.websocket.settings import Heartbeat
 from crank.protocols.net.websocket.sockets import open_socket
 from fixtures import websocket
+from fixtures.tls import server_context
 from fixtures.waiting import eventually
 
 MIB = 1024 * 1024
@@ -272,8 +273,8 @@ async def test_cancelling_a_handshake_closes_the_socket():
 
 
 async def test_tls_is_verified():
-    authority, own = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(own)
+    authority = trustme.CA()
+    own = server_context(authority)
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     with websocket.serve(ssl=own) as server:
         with pytest.raises(UpstreamUnreachable, match="not trusted") as caught:
