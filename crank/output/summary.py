@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import accumulate, chain, compress, filterfalse
+from itertools import accumulate, chain, compress, filterfalse, islice
 from operator import itemgetter, not_
 
 from crank.bounds import FIXED
@@ -14,6 +14,7 @@ from crank.protocols.common.numbers import NUMBER_TYPES
 
 TOP_VALUES = 5
 WHOLE_ITEM = "@"  # the field of items that are not objects
+_WIDEST = 100 * FIXED.summary_fields  # members that are looked at, to find that many fields
 
 _is_numeric = re.compile(
     r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,999})?(?:[eE][+-]?[0-9]{1,2})?"
@@ -137,6 +138,8 @@ class Summary:
                 self._capped = True
 
     def _add_objects(self, name: str, objects: list[JsonObject]) -> None:
+        if max(map(len, objects)) > _WIDEST:
+            objects, self._capped = [self._narrowed(name, each) for each in objects], True
         for key, column in _columns(objects):
             dotted = f"{name}.{key}" if name else key
             is_full = len(self._fields) >= FIXED.summary_fields
@@ -144,6 +147,12 @@ class Summary:
                 self._capped = True
             else:
                 self._add_column(dotted, column)
+
+    def _narrowed(self, name: str, wide: JsonObject) -> JsonObject:
+        """Keep an object's first members, and those that are being counted already."""
+        prefix = f"{name}." if name else ""
+        known = (path.removeprefix(prefix) for path in self._paths if path.startswith(prefix))
+        return dict(islice(wide.items(), _WIDEST)) | {it: wide[it] for it in known if it in wide}
 
     def to_json(self) -> JsonObject:
         """Return `{count, fields}`, with `fields_truncated` if some were left out."""

@@ -5,12 +5,14 @@ import re
 import string
 from base64 import b64encode
 from binascii import a2b_base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import methodcaller
 from typing import NamedTuple
 
 from crank.protocols.common.bounds import FIXED
 from crank.protocols.common.escapes import ORDERS, Escape, TooLayered, layers
 from crank.protocols.common.jsontext import Json, to_text
+from crank.protocols.common.settings import MIB
 
 REDACTED = "[redacted]"
 WITHHELD = "[withheld: encoded too many times over to be searched for secrets]"
@@ -96,22 +98,23 @@ class Hider:
             runs += self._base64_in(plainest)
         if not runs:
             return False
-        is_long = any(run.end() - run.start() > _LONG_RUN for run in runs)
+        is_long = any(len(run.text) > _LONG_RUN for run in runs)
         if is_long or depth == FIXED.base64_layers or not self.is_ascii:
             return True
         # All runs at once, so that a batch full of ids costs a few calls.
-        digits = "AAAA".join(dict.fromkeys(run[0] for run in runs)).replace("=", "")
+        digits = "AAAA".join(dict.fromkeys(run.text for run in runs)).replace("=", "")
         decoded = b" ".join(_decodings(digits)).translate(_TO_ASCII, b"\0")
         return self._may_hold(decoded.decode(), depth + 1)
 
-    def _base64_in(self, text: str) -> list[re.Match[str]]:
+    def _base64_in(self, text: str) -> list[Edit]:
         length = min(self.shortest * 4 // 3, _WRAPPED_WIDTH)
-        found: list[re.Match[str]] = []
+        found: list[Edit] = []
         end = 0
         for run in _runs(text.encode("ascii", "replace"), _IS_DIGIT, length):
-            if run.start() >= end and (whole := _BASE64.match(text, run.start())):
-                found.append(whole)
-                end = whole.end()
+            start, known = run.start(), max(run.start(), run.end() - _WRAPPED_WIDTH)
+            if start >= end and (rest := _BASE64.match(text, known)):
+                end = rest.end()
+                found.append(Edit(start, end, text[start:end]))
         return found
 
     def _in_text(self, text: str, depth: int) -> str:
@@ -151,13 +154,11 @@ class Hider:
 
     def _edits(self, text: str, depth: int, judged: dict[str, str]) -> list[Edit]:
         edits, length = list(self.find(text)), len(text.strip())
-        for run in self._base64_in(text):
-            if run[0] not in judged:
-                judged[run[0]] = self._in_base64(run[0], depth + 1)
-            if judged[run[0]] != run[0]:
-                edits.append(
-                    Edit(*run.span(), judged[run[0]] if len(run[0]) == length else REDACTED)
-                )
+        for start, end, run in self._base64_in(text):
+            if run not in judged:
+                judged[run] = self._in_base64(run, depth + 1)
+            if judged[run] != run:
+                edits.append(Edit(start, end, judged[run] if len(run) == length else REDACTED))
         return edits
 
     def _in_base64(self, run: str, depth: int) -> str:
@@ -181,15 +182,25 @@ def _escaped(text: str, escape: Escape) -> str:
 
 def _runs(data: bytes, wanted: bytes, length: int) -> Iterator[re.Match[bytes]]:
     """Find the stretches of wanted bytes. A literal is found far faster than a class."""
-    return re.finditer(b"\1" * length + b"+", data.translate(wanted))
+    return re.finditer(b"\1" * length + b"+", _by_slices(data, methodcaller("translate", wanted)))
 
 
 def _decodings(run: str) -> Iterator[bytes]:
     """Decode base64 from each of its first four digits, since a word may be joined to its start."""
-    digits = run.encode().translate(_FROM_URL_SAFE, b" \t\r\n")
+    digits = _by_slices(run.encode(), methodcaller("translate", _FROM_URL_SAFE, b" \t\r\n"))
     for skipped in range(4):
-        rest = digits[skipped:]
-        yield a2b_base64(rest + (b"A==" if len(rest) % 4 == 1 else b"=="))
+        yield _by_slices(digits, _from_base64, skipped)
+
+
+def _from_base64(digits: bytes) -> bytes:
+    return a2b_base64(digits + (b"A==" if len(digits) % 4 == 1 else b"=="))
+
+
+def _by_slices(data: bytes, convert: Callable[[bytes], bytes], start: int = 0) -> bytes:
+    """One call on many megabytes would keep the GIL, and so hold up the event loop."""
+    if len(data) <= MIB:
+        return convert(data[start:])
+    return b"".join([convert(data[at : at + MIB]) for at in range(start, len(data), MIB)])
 
 
 def _is_noise(data: bytes) -> bool:

@@ -75,3 +75,11 @@ def test_samples_are_spread_from_the_first_item_to_the_last(sizes, wanted):
     if len(chosen) > 1:
         assert (chosen[0], chosen[-1]) == (0, total - 1)
         assert max(b - a for a, b in pairwise(chosen)) <= 2 * total / (len(chosen) - 1)
+
+
+def test_a_known_field_is_counted_wherever_it_stands_in_a_very_wide_item():
+    summary = Summary()
+    summary.add([{"in": {"price": 1}}])
+    summary.add([{"in": {f"k{n}": n for n in range(20_000)} | {"price": 3}}])
+    facts = summary.to_json()
+    assert (facts["fields"]["in.price"]["mean"], facts["fields_truncated"]) == (2, True)

@@ -1,9 +1,11 @@
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 
 from crank.protocols.common.errors import ConfigError
 from crank.protocols.common.secrets import MAX_REMEMBERED, Secrets, looks_secret
+from crank.protocols.common.settings import MIB
 
 
 @pytest.mark.parametrize(
@@ -66,3 +68,11 @@ def test_a_credential_in_use_outlasts_rotated_ones():
         secrets.remember("constant")
         secrets.remember(f"token-{n:03}")
     assert secrets.scrub("constant token-000 token-127") == "[redacted] token-000 [redacted]"
+
+
+@pytest.mark.parametrize("joined", ["", "x", "xy", "xyz"])
+def test_a_secret_is_found_where_megabytes_of_base64_are_decoded_in_parts(joined):
+    secrets = Secrets(Path(), {})
+    secret = secrets.remember("hunter2-hunter2")
+    file = joined + b64encode(("a " * (3 * MIB // 8 - 3) + secret + " b" * 100).encode()).decode()
+    assert secrets.scrub(file) != file
