@@ -6,6 +6,7 @@ the step's other effects. If the commit fails, the state is as it was.
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeAlias
 
@@ -85,6 +86,10 @@ class Source:
         """Do the work, telling the actor how it goes, and return the news of its end."""
         raise NotImplementedError
 
+    def attended(self) -> AbstractAsyncContextManager[None]:
+        """Tell all that has arrived, and then hold nothing back while a request is handled."""
+        return nullcontext()
+
     async def send(self, message: Any) -> None:
         """Pass a message on, in bounded time. What this raises goes to the message's sender."""
         raise NotImplementedError
@@ -118,7 +123,7 @@ class Actor(Generic[StateT]):
     ) -> None:
         self.state = state
         self._machine = machine
-        self._source = source
+        self.source = source
         self._mailbox = mailbox
         self._environment = environment
         self._now = environment.clock.now
@@ -326,14 +331,14 @@ class Actor(Generic[StateT]):
 
     async def _run_source(self) -> None:
         with self._source_scope:
-            await self._tell(await self._source.run(self._tell))
+            await self._tell(await self.source.run(self._tell))
 
     async def _cancel_upstream(self) -> None:
-        self._mailbox.put(Envelope(await self._source.cancel()))
+        self._mailbox.put(Envelope(await self.source.cancel()))
 
     async def _send_upstream(self, effect: effects.SendUpstream, envelope: Envelope) -> None:
         try:
-            await self._source.send(effect.message)
+            await self.source.send(effect.message)
             envelope.answer(effect.answer)
         except Exception as error:
             envelope.fail(error)

@@ -108,6 +108,8 @@ class WorkBounds:
     feed_tail_bytes: ByteSize = bound(32 * KIB, "A feed's items in memory", "The store is read")
     reader_tail_bytes: ByteSize = bound(256, "Or, if more, for each reader", "The store is read")
     background_writes: int = bound(200, "Writes a second that no call waits for", "They are spaced")
+    background_reads: int = bound(1000, "Small HTTP reads a second, likewise", "They are spaced")
+    read_pause: Duration = bound(10, "The pause before such a read", "It is made")
 
 
 @frozen(kw_only=True, slots=False)

@@ -123,6 +123,10 @@ class Delivery:
     id: str | None = None  # the same when it is posted again
 
 
+# Is given the size of the read before, and says whether it waited.
+Pause: TypeAlias = Callable[[int], Awaitable[bool]]
+
+
 class Stream:
     """An open stream. It reads from the upstream only about as fast as `receive` is called."""
 
@@ -135,6 +139,9 @@ class Stream:
     def has_partial(self) -> bool:
         """Whether part of a message has been read, as far as the adapter can tell."""
         return False
+
+    def pace(self, pause: Pause) -> None:
+        """Await `pause` before each read from now on, if a read that is put off loses nothing."""
 
     async def receive(self) -> Batch | None:
         """Wait for the next batch, or return None at a clean end.

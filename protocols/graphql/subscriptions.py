@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
-from crank.protocols.common.contract import Batch, Stream
+from crank.protocols.common.contract import Batch, Pause, Stream
 from crank.protocols.common.errors import UpstreamError, UpstreamMalformed, UpstreamUnreachable
 from crank.protocols.common.footprint import cost_of_batch
 from crank.protocols.common.jsontext import (
@@ -136,6 +136,9 @@ class _OverEvents(_Subscription):
     @property
     def has_partial(self) -> bool:
         return self._parser.has_partial
+
+    def pace(self, pause: Pause) -> None:
+        self._response.pace(pause)
 
     async def _read(self) -> None:
         chunk = await self._response.read_chunk()

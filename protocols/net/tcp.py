@@ -9,6 +9,8 @@ import socket
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, wait_readable, wait_writable
 
+from crank.protocols.common.contract import Pause
+
 READ_BYTES = 64 * 1024
 
 
@@ -18,16 +20,22 @@ class TcpStream(trio.abc.HalfCloseableStream):
     def __init__(self, connected: trio.SocketStream) -> None:
         self.socket = socket.socket(fileno=connected.socket.detach())
         self.socket.setblocking(False)
+        self.pause: Pause | None = None
+        self._last_read = 0
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while True:
-            await wait_readable(self._descriptor())
+            if not (self.pause and await self.pause(self._last_read)):
+                await wait_readable(self._descriptor())
             try:
-                return self.socket.recv(max_bytes or READ_BYTES)
+                data = self.socket.recv(max_bytes or READ_BYTES)
             except BlockingIOError:
-                continue
+                self._last_read = 0
             except OSError as error:
                 raise trio.BrokenResourceError from error
+            else:
+                self._last_read = len(data)
+                return data
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await checkpoint_if_cancelled()

@@ -6,7 +6,7 @@ from itertools import accumulate
 import trio
 
 from crank.protocols.common.bounds import FIXED
-from crank.protocols.common.contract import Batch, Stream
+from crank.protocols.common.contract import Batch, Pause, Stream
 from crank.protocols.common.errors import UpstreamMalformed
 from crank.protocols.common.footprint import COPIES, cost_of_batch
 from crank.protocols.common.jsontext import decode_message
@@ -18,6 +18,7 @@ from crank.protocols.net.http.sse import Event, LineSplitter, SseParser
 
 SSE = "text/event-stream"
 _ID_BYTES = 16 * FIXED.sse_name_bytes  # in one batch
+_LINES = 4096  # likewise: one read may bring eight times as many, each slow to find not JSON
 
 
 def is_stream(media_type: str) -> bool:
@@ -31,6 +32,9 @@ class HttpStream(Stream):
     def __init__(self, response: HttpResponse) -> None:
         self._response = response
         self.bytes_read = 0
+
+    def pace(self, pause: Pause) -> None:
+        self._response.pace(pause)
 
     async def _read(self) -> bytes:
         chunk = await self._response.read_chunk()
@@ -105,18 +109,20 @@ class LinesStream(HttpStream):
 
     @property
     def has_partial(self) -> bool:
-        return self._lines.has_partial
+        return bool(self._unparsed) or self._lines.has_partial
 
     async def receive(self) -> Batch | None:
         while self._unparsed or not self._ended:
-            if not self._unparsed:
+            if self._unparsed:
+                await trio.lowlevel.checkpoint()
+            else:
                 chunk = await self._read()
                 self._ended = not chunk
                 if self._transcoder.is_needed:
                     chunk = self._in_utf8(chunk)
                 self._unparsed = self._lines.feed(chunk + b"\n" if self._ended else chunk)
             await current_hold.get().resize(self._lines.held + cost_of_batch(self._unparsed))
-            lines, self._unparsed = self._unparsed, []
+            lines, self._unparsed = self._unparsed[:_LINES], self._unparsed[_LINES:]
             items, malformed = [], 0
             for line in lines:
                 if len(line) > self._max_bytes:

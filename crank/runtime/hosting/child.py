@@ -1,7 +1,7 @@
 """The supervised child that runs one session's or job's actor, again after a crash."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, Generic
 
 import trio
@@ -67,7 +67,8 @@ class ActorChild(Generic[RecordT]):
 
     async def ask(self, request: Request) -> Any:
         """Return the actor's answer. Raises `Refused`, `MailboxFull` or `ActorGone`."""
-        return await self.mailbox.ask(Envelope(request))
+        async with self._attended():
+            return await self.mailbox.ask(Envelope(request))
 
     def renew(self, headers: Mapping[str, str]) -> None:
         """Give work that outlives its caller's token the one with which the caller has come now."""
@@ -120,10 +121,14 @@ class ActorChild(Generic[RecordT]):
         while not self._ended.is_set():  # the successor of an actor that crashes is asked again
             try:
                 with suppress(ActorGone):
-                    await self.mailbox.ask_when_free(Envelope(HandOver(until)))
+                    async with self._attended():
+                        await self.mailbox.ask_when_free(Envelope(HandOver(until)))
                     await self._ended.wait()
             except JournalUnavailable:
                 await trio.sleep(RETRY_PAUSE)
+
+    def _attended(self) -> AbstractAsyncContextManager[None]:
+        return self.actor.source.attended() if self.actor else nullcontext()
 
     async def _read_again(self) -> bool:
         record = await self._records.get(self.name)

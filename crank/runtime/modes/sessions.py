@@ -52,6 +52,7 @@ from crank.runtime.modes.buffers import BufferedBytes
 from crank.runtime.modes.feed_cursor import FeedCursor, first_reading, history_of
 from crank.runtime.sources.invocation import Invocation
 from crank.runtime.sources.kept import Owner
+from crank.runtime.sources.pacing import Pace, Pacer
 from crank.runtime.sources.session_source import SessionSource
 from crank.store.records import Recovery
 from crank.workspace.model import AggregationMode, OutputConfig, StreamingConfig
@@ -152,6 +153,7 @@ class SessionKind(Kind[StreamSession]):
         self._buffered = buffered
         self._steps = steps
         self._feeds = feeds
+        self._pacer = Pacer(services.configuration.bounds)
         self.cursors: dict[str, FeedCursor] = {}  # of the sessions that read a feed
 
     def observe(self, state: SessionState) -> None:
@@ -208,7 +210,9 @@ class SessionKind(Kind[StreamSession]):
             return state, Source()
         steps = partial(self._steps.around, work, record.id, recovered=recovered)
         memory = self._services.configuration.memory
-        return state, SessionSource(work, token, memory, steps, recovered=recovered)
+        ends_at = self._services.clock.deadline(record.created_at + limits.max_lifetime)
+        pace = Pace(self._pacer, ends_at)
+        return state, SessionSource(work, token, memory, steps, pace, recovered=recovered)
 
     def _cursor(
         self,

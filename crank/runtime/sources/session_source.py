@@ -1,5 +1,7 @@
 """An operation's stream as a session's source."""
 
+from contextlib import AbstractAsyncContextManager
+
 import trio
 
 from crank.actors.actor import Source, Tell
@@ -15,6 +17,7 @@ from crank.protocols.common.jsontext import Json, encode
 from crank.protocols.common.memory import MemoryBudget, NoMemory, current_hold
 from crank.runtime.sources.following import Follower, Listener
 from crank.runtime.sources.invocation import Invocation
+from crank.runtime.sources.pacing import Pace
 from crank.runtime.sources.steps import StepsAround
 
 
@@ -30,12 +33,14 @@ class SessionSource(Source, Listener):
         token: Json,
         memory: MemoryBudget,
         steps: StepsAround,
+        pace: Pace,
         *,
         recovered: bool,
     ) -> None:
         self._memory = memory
         self._work = work
         self._steps = steps
+        self._pace = pace
         self._collect = Collect(work.collect, work.clean)
         self._token = token
         self._recovered = recovered
@@ -50,7 +55,11 @@ class SessionSource(Source, Listener):
             return Failed(work.error(error).to_json())
         return Items(stop_reason="upstream_closed")
 
+    def attended(self) -> AbstractAsyncContextManager[None]:
+        return self._pace.attended()
+
     async def connected(self, stream: Stream) -> None:
+        stream.pace(self._pace.pause)
         self._stream = stream
         await self._tell(Connected())
 

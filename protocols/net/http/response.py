@@ -8,6 +8,7 @@ import httpx
 import trio
 
 from crank.protocols.common.bounds import AdapterBounds
+from crank.protocols.common.contract import Pause
 from crank.protocols.common.errors import TooLarge, UpstreamUnreachable
 from crank.protocols.common.footprint import COPIES
 from crank.protocols.common.memory import current_hold
@@ -42,6 +43,7 @@ class HttpResponse:
         self.bounds = bounds
         assert isinstance(reply.stream, httpx.AsyncByteStream)
         self._chunks = aiter(reply.stream)
+        self._tcp = reply.extensions.get("tcp")
         self._max_bytes = max_bytes
         self._coding = coding_of(coding) if (coding := headers.get("content-encoding")) else ""
         self._inflater: Inflater | None = None
@@ -63,6 +65,11 @@ class HttpResponse:
         # The server's own clock keeps the answer right when the two clocks differ.
         now = _timestamp(self.headers.get("date", "")) or time.time()
         return None if then is None else max(then - now, 0.0)
+
+    def pace(self, pause: Pause) -> None:
+        """As `Stream.pace`. Not over HTTP/2, where the server may wait for an answer to a ping."""
+        if self._tcp:
+            self._tcp.pause = pause
 
     async def read_chunk(self) -> bytes:
         """Return the next bytes, inflated and at most 64 KiB, or none at the body's proper end."""

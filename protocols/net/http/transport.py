@@ -67,7 +67,7 @@ class Transport(httpx.AsyncBaseTransport):
     """One upstream's connections. It keeps idle ones to `home`, and raises `UpstreamError`.
 
     Two request extensions apply: httpx's `target`, and `stream`, which asks for a new connection
-    that is closed afterwards.
+    that is closed afterwards. Over HTTP/1.1, the reply's extension `tcp` is that connection.
     """
 
     def __init__(
@@ -112,11 +112,15 @@ class Transport(httpx.AsyncBaseTransport):
                 connection.stream.tcp.close()
                 raise
         body: httpx.AsyncByteStream
+        extensions = {}
         if streamed and not isinstance(connection.stream, Http2Stream):
             body = StreamedBody(connection.stream, request.method, reply)
+            extensions["tcp"] = connection.stream.tcp
         else:
             body = _Body(connection, reply, self._idle if pooled else None)
-        return httpx.Response(reply.status, headers=reply.headers, stream=body)
+        return httpx.Response(
+            reply.status, headers=reply.headers, stream=body, extensions=extensions
+        )
 
     async def aclose(self) -> None:
         """Close the idle connections."""
