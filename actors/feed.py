@@ -37,7 +37,7 @@ from crank.actors.messages import (
     Timer,
     Wait,
 )
-from crank.actors.records import Entry, Feed
+from crank.actors.records import Entry, Feed, Mark
 from crank.actors.session import Connected, Disconnected, Items
 
 UNREAD = "unread"  # the `stop_reason` of a feed that nobody wants any more
@@ -236,6 +236,12 @@ def _take(state: FeedState, batch: Items, now: float) -> Step:
 
 def _gap_if(is_gap: bool, state: FeedState, now: float) -> tuple[FeedState, list[Entry]]:
     return _append(state.changed(whole_from=now), now, gaps=1) if is_gap else (state, [])
+
+
+def item_bytes_between(first: Mark, last: Mark) -> int:
+    """Return the size of the items between two marks of one opening."""
+    entries, line_breaks = last.number - first.number, last.total - first.total
+    return last.size - first.size - entries * _ENTRY_BYTES - line_breaks
 
 
 def _append(

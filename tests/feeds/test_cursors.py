@@ -6,7 +6,7 @@ import pytest
 
 import crank
 from crank.bounds import Bounds
-from tests.feeds.rig import feed_where, numbers, publish, shared, start, ticking
+from tests.feeds.rig import feed_where, numbers, poll, publish, shared, start, ticking
 
 BOUNDS = Bounds(log_read_bytes=600, feed_tail_bytes=1500)
 
@@ -80,3 +80,35 @@ async def test_cursors_add_up(tmp_path, seed, feed, streaming, kept):
                         assert reader.dropped_to <= max(len(wanted) - kept + 1, 0)
     assert all(reader.shown for reader in readers)
     assert any(reader.dropped_to for reader in readers) == (kept != 10**6)
+
+
+@pytest.mark.parametrize(
+    ("feed", "streaming"),
+    [
+        ({}, {"buffer_items": 20}),
+        ({}, {"buffer_bytes": 1500}),
+        ({"max_bytes": "16KiB"}, {}),
+    ],
+)
+async def test_a_session_without_a_filter_gets_the_pages_of_one_that_passes_all(
+    tmp_path, feed, streaming
+):
+    chance, cursors = random.Random(2), [0]
+    ticks = shared("session", "/ticks?ids=1", feed=feed, select=None, streaming=streaming)
+    async with ticking(tmp_path, {"ticks": ticks}) as upstream:
+        sessions, dropped = [], 0
+        for _ in range(2):
+            async with crank.open_runtime(tmp_path, bounds=BOUNDS) as runtime:
+                sessions = sessions or [await start(runtime), await start(runtime, where="data")]
+                for _ in range(20):
+                    for _ in range(chance.choice([0, 1, 6])):
+                        count, text = chance.choice([1, 5, 30]), "x" * chance.randrange(150)
+                        await publish(runtime, upstream.ticker, count, t=text)
+                    options = {"max_items": chance.choice([1, 7, 100])}
+                    options["cursor"] = chance.choice([max(cursors)] * 20 + cursors)
+                    plain, filtered = [await poll(runtime, it, **options) for it in sessions]
+                    for key in ("items", "cursor", "dropped", "has_more"):
+                        assert plain[key] == filtered[key]
+                    cursors.append(plain["cursor"])
+                    dropped += plain["dropped"]
+    assert dropped

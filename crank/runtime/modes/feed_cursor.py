@@ -12,6 +12,7 @@ from typing import NamedTuple
 import trio
 
 from crank.actors.actor import Source, Tell
+from crank.actors.feed import item_bytes_between
 from crank.actors.mailbox import MailboxFull
 from crank.actors.messages import News
 from crank.actors.records import Feed, Mark, StreamSession
@@ -173,6 +174,7 @@ class _Scan:
         self._is_closed = reading.get("is_closed", False)  # or was a time, which is read up to
         self._has_error = bool(record.error)
         self._evicted = record.evicted
+        self._last_run: _Run | None = None  # which the page most likely begins with
         self.ending: JsonObject | None = None
         streaming, output = work.bound.streaming, work.bound.operation.output
         own = (work.collect.get(key) for key in ("where", "select", "until"))
@@ -209,6 +211,18 @@ class _Scan:
             self._mark, self.ending, self._is_over = run.mark, run.ending, bool(run.ending)
             if len(self._places) > 2 and self._places[-3].cursor == self.newest:
                 del self._places[-2]  # or a filter that passes nothing would collect places
+            is_last_opening = feed.is_live and run.mark.number >= feed.opened.number
+            if is_last_opening and record.is_live and not self._is_filtered:
+                self._skip_to(feed.head)
+                self._last_run = run
+
+    def _skip_to(self, head: Mark) -> None:
+        """Number items unread. All must be the session's, with no end among them."""
+        place, mark = self._places[-1], self._mark
+        if head.number > mark.number:
+            cursor, size = place.cursor + head.total - mark.total, item_bytes_between(mark, head)
+            self._places.append(Place(head.number, head.total, cursor, place.size + size))
+            self._mark = head
 
     async def _close(self, feed: Feed) -> None:
         """Count what the log tells only after a session's end: its last outage, and eviction."""
@@ -247,7 +261,9 @@ class _Scan:
         with current_hold.get().another() as hold:
             while index + 1 < len(self._places):
                 place, goal = self._places[index : index + 2]
-                run = await self._run_from(place, goal.number)
+                run, self._last_run = self._last_run, None
+                if not (run and (run.before, run.after) == (place, goal)):
+                    run = await self._run_from(place, goal.number)
                 if run is None or run.before != place:
                     await self._renumber(index)
                     return await self.read(start, max_items)
