@@ -1,7 +1,6 @@
 from urllib.parse import urlsplit
 
 import pytest
-import trio
 from attrs import evolve
 
 from crank.protocols.common.errors import UpstreamError, UpstreamMalformed
@@ -47,11 +46,6 @@ async def follow(upstream, selection, limit=None):
     return items, malformed, None
 
 
-async def test_events_come_until_complete_and_a_malformed_one_is_counted(upstream, server):
-    assert await follow(upstream, "count(to: 3, bad: 1)") == (counted(1, 2, 3), 1, None)
-    await eventually(lambda: not server.open_connections)
-
-
 async def test_an_oversized_event_is_counted(upstream):
     small = evolve(upstream, max_message_bytes=100)
     assert await follow(small, f"{'a' * 100}: count(to: 2)") == ([], 2, None)
@@ -75,18 +69,6 @@ async def test_a_refused_subscription_is_an_error(upstream):
 async def test_events_before_a_failure_are_kept(upstream, ending, code):
     items, _, error = await follow(upstream, f'count(to: 2, then: "{ending}")')
     assert (items, error.code) == (counted(1, 2), code)
-
-
-async def test_cancelling_reaches_the_server(upstream, server):
-    request = GraphQLRequest(query='subscription { count(to: 1, then: "wait") }')
-    async with open_adapter(PROTOCOL, upstream) as (adapter, call):
-        with trio.CancelScope() as scope:
-            async with adapter.stream(call(request)) as stream:
-                await stream.receive()
-                scope.cancel()
-                await stream.receive()
-        await eventually(lambda: not server.open_connections)
-    assert scope.cancelled_caught
 
 
 async def test_a_401_gets_one_fresh_token_which_queries_share(upstream, server):

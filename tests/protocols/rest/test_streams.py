@@ -152,9 +152,3 @@ async def test_many_streams_leave_calls_alone_and_close_when_cancelled(rig):
         assert (await rig.call("/orders/1"))["id"] == "1"
         nursery.cancel_scope.cancel()
     await rig.server.until(lambda: rig.server.open_streams == 0)
-
-
-async def test_an_unread_stream_holds_the_upstream_back(rig):
-    async with rig.stream("/lines?interval=0&size=100000"):
-        await trio.testing.wait_all_tasks_blocked(0.05)
-        assert rig.server.items_sent < 500

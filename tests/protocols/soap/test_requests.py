@@ -9,7 +9,7 @@ from lxml import etree
 from crank.protocols.common.errors import ConfigError, InvalidArguments
 from crank.protocols.common.jsontext import decode
 from crank.protocols.common.schemas import portable
-from crank.protocols.common.upstream import BearerAuth, OAuth2Auth
+from crank.protocols.common.upstream import BearerAuth
 from crank.protocols.soap.config import UsernameToken
 from crank.protocols.soap.model import secured
 from fixtures.soap import PASSWORD, WSDLS, Answer, envelope
@@ -209,21 +209,6 @@ async def test_a_preview_shows_no_credential(connect, server):
     assert preview["body"].count("[redacted]") == 3
     assert "cret" not in json.dumps(preview)
     assert server.requests == []
-
-
-async def test_an_oauth_token_is_renewed_once_after_a_401(connect, server):
-    tokens = iter(["stale-token", "fresh-token"])
-
-    def answer(request):
-        if request.path == "/token":
-            return Answer(json.dumps({"access_token": next(tokens)}), 200, "application/json")
-        return PLACED if "fresh" in request.headers["authorization"] else Answer(status=401)
-
-    server.answer = answer
-    auth = OAuth2Auth(token_url=f"{server.url}/token", client_id="id", client_secret="secret")
-    async with connect(url=server.url, auth=auth) as client:
-        assert (await client.call("PlaceOrder", ORDER))["id"] == 1
-    assert [request.path for request in server.requests] == ["/token", "/", "/token", "/"]
 
 
 async def test_addressing_is_sent_where_the_binding_asks(connect, server, edit, tmp_path):

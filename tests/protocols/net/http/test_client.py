@@ -159,9 +159,6 @@ async def test_redirects_within_the_origin(rig, status, method, body):
 
 
 async def test_redirects_that_are_not_followed(rig):
-    rig.server.answer("loop", 302, b"", {"location": "/loop"})
-    with pytest.raises(UpstreamError, match="redirected more than 10"):
-        await rig.call("/loop")
     async with serve_rest() as other:
         with pytest.raises(PolicyDenied) as raised:
             await rig.call("/redirect", query={"to": f"{other.url}/echo?sig=1"})

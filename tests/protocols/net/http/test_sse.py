@@ -75,9 +75,7 @@ def test_chunks_are_joined_however_they_are_split(chunks, size):
 
 
 @pytest.mark.parametrize(
-    "framed",
-    [b"3\r\nab", b"2\r\nab\r\n", b"zz\r\n", b"1\r\nab\r\n0\r\n\r\n", b"1;" + b"x" * 5000],
-    ids=range(5),
+    "framed", [b"3\r\nab", b"2\r\nab\r\n", b"1\r\nab\r\n0\r\n\r\n"], ids=range(3)
 )
 async def test_broken_chunks_are_never_a_clean_end(framed):
     with pytest.raises(UpstreamUnreachable, match="before the upstream's reply was complete"):
@@ -87,6 +85,6 @@ async def test_broken_chunks_are_never_a_clean_end(framed):
 @pytest.mark.parametrize("framed", [b"zz\r\n", b"1;" + b"x" * 5000], ids=range(2))
 async def test_reading_stops_at_a_broken_chunk(framed):
     reads = iter([framed, b"more"])
-    with pytest.raises(UpstreamUnreachable):
+    with pytest.raises(UpstreamUnreachable, match="before the upstream's reply was complete"):
         await unchunk(reads)
     assert list(reads) == [b"more"]

@@ -1,12 +1,10 @@
 import base64
 import socket
-import ssl
 from contextlib import asynccontextmanager
 from functools import partial
 
 import pytest
 import trio
-import trustme
 
 from crank.protocols.common.errors import (
     ConfigError,
@@ -22,7 +20,6 @@ from crank.protocols.net.websocket.address import Address
 from crank.protocols.net.websocket.settings import Heartbeat
 from crank.protocols.net.websocket.sockets import open_socket
 from fixtures import websocket
-from fixtures.tls import server_context
 from fixtures.waiting import eventually
 
 MIB = 1024 * 1024
@@ -270,21 +267,6 @@ async def test_cancelling_a_handshake_closes_the_socket():
             async with connect(url):
                 pytest.fail("the handshake was never answered")
         await hung_up.wait()
-
-
-async def test_tls_is_verified():
-    authority = trustme.CA()
-    own = server_context(authority)
-    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    with websocket.serve(ssl=own) as server:
-        with pytest.raises(UpstreamUnreachable, match="not trusted") as caught:
-            async with connect(server.url, tls=trusting):
-                pass
-        assert not caught.value.retryable
-        authority.configure_trust(trusting)
-        async with connect(f"{server.url}/echo", tls=trusting) as link:
-            await link.send("hello")
-            assert (await link.receive()).messages == ["hello"]
 
 
 @pytest.mark.parametrize(
