@@ -200,7 +200,7 @@ async def graph_ql(folder, transport):
                 arrived=lambda: len(server.requests + server.sockets.peers + http.requests),
                 still_open=lambda: sum(each.open_connections for each in (server, flooding, http)),
                 flooded=lambda: len(sent),
-                number=lambda item: item["data"]["count"] if "data" in item else item["count"],
+                number=lambda item: item["data"]["count"],
             )
 
 

@@ -2,7 +2,6 @@ import pytest
 
 import crank
 from crank.protocols.common.importing import BadDescription
-from tests.imports import Bench
 from tests.protocols.brokers import servers
 from tests.protocols.brokers.kafka import mock_cluster
 
@@ -33,11 +32,6 @@ def lamps(version, server, address="lamps.{lamp}", message=LEVEL, channel=(), **
 
 def server(protocol, **more):
     return {"host": "127.0.0.1:9", "protocol": protocol, **more}
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 async def run(bench, description, url=None):

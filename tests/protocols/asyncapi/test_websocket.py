@@ -8,7 +8,6 @@ from crank.embedding.runtime import open_runtime
 from crank.importing.documents import SourceDocuments
 from crank.protocols.asyncapi.importer import import_asyncapi
 from crank.protocols.common.importing import BadDescription, ImportRequest
-from tests.imports import Bench
 
 
 def event(name, **fields):
@@ -31,11 +30,6 @@ def imported(tmp_path):
         )
 
     return of
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 def settings(result):

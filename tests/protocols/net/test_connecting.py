@@ -2,7 +2,7 @@
 
 import socket
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -13,6 +13,7 @@ from crank.protocols.common.errors import UpstreamUnreachable
 from crank.protocols.grpc.config import GrpcUpstream
 from crank.protocols.rest.config import RestRequest, RestUpstream
 from crank.protocols.websocket.config import WebSocketRequest, WebSocketUpstream
+from fixtures.rest_http import serve
 from fixtures.tls import server_context
 from tests.adapters import open_adapter
 
@@ -40,10 +41,8 @@ async def listening(handler):
             reserved.bind(("127.0.0.1", 0))
             yield reserved.getsockname()[1]
         return
-    async with trio.open_nursery() as nursery:
-        [listener] = await nursery.start(partial(trio.serve_tcp, handler, 0, host="127.0.0.1"))
-        yield listener.socket.getsockname()[1]
-        nursery.cancel_scope.cancel()
+    async with serve(SimpleNamespace(handle=handler)) as server:
+        yield server.port
 
 
 async def failure(protocol, upstream, request):

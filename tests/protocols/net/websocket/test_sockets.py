@@ -1,7 +1,7 @@
 import base64
 import socket
 from contextlib import asynccontextmanager
-from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -20,6 +20,7 @@ from crank.protocols.net.websocket.address import Address
 from crank.protocols.net.websocket.settings import Heartbeat
 from crank.protocols.net.websocket.sockets import open_socket
 from fixtures import websocket
+from fixtures.rest_http import serve
 from fixtures.waiting import eventually
 
 MIB = 1024 * 1024
@@ -51,10 +52,8 @@ async def raw_server(handler):
         except trio.BrokenResourceError:
             pass
 
-    async with trio.open_nursery() as nursery:
-        [listener] = await nursery.start(partial(trio.serve_tcp, attend, 0, host="127.0.0.1"))
-        yield f"ws://127.0.0.1:{listener.socket.getsockname()[1]}"
-        nursery.cancel_scope.cancel()
+    async with serve(SimpleNamespace(handle=attend)) as server:
+        yield f"ws://127.0.0.1:{server.port}"
 
 
 async def test_waiting_messages_come_in_bounded_batches_and_in_order(server):

@@ -3,12 +3,7 @@ import pytest
 from crank.embedding.runtime import open_runtime
 from crank.errors import ToolError
 from fixtures.rest_http import HttpServer, serve
-from tests.imports import Bench, openapi
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
+from tests.imports import openapi
 
 
 @pytest.fixture

@@ -10,6 +10,10 @@ BYTES = bytes(range(256))
 ENCODED = base64.b64encode(BYTES).decode()
 
 
+def ref(name, place="components/schemas"):
+    return {"$ref": f"#/{place}/{name}"}
+
+
 def parameter(name, place, schema=TEXT, **rest):
     return {"name": name, "in": place, "schema": schema, **rest}
 

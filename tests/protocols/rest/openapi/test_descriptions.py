@@ -10,13 +10,9 @@ from crank.protocols.common.registry import Protocols
 from crank.workspace.loading import load_workspace
 from fixtures.rest_http import HttpServer, serve
 from tests.imports import NOWHERE, json_body, openapi, run_import
+from tests.protocols.rest.openapi.sending import TEXT, ref
 
-TEXT = {"type": "string"}
 PING = {"/ping": {"get": {"operationId": "ping"}}}
-
-
-def ref(name):
-    return {"$ref": f"#/components/schemas/{name}"}
 
 
 async def only(bench, operation, method="post", **rest):

@@ -8,11 +8,7 @@ from crank.protocols.common.bounds import FIXED
 from crank.protocols.common.jsontext import encode
 from crank.protocols.common.schemas.inlining import SUBTYPES_CUT
 from tests.imports import json_body, openapi
-from tests.protocols.rest.openapi.sending import BYTES, ENCODED, FILE, TEXT, content, parts
-
-
-def ref(name, place="components/schemas"):
-    return {"$ref": f"#/{place}/{name}"}
+from tests.protocols.rest.openapi.sending import BYTES, ENCODED, FILE, TEXT, content, parts, ref
 
 
 def child(parent, field, schema=TEXT, **rest):
