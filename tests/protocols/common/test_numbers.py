@@ -105,5 +105,7 @@ def test_expressions_work_on_the_digits(expression, expected, from_caller):
 
 
 def test_a_caller_pays_for_repeating_a_long_number():
+    repeating = Expression("|".join(["[@,@]"] * 6), from_caller=True)
+    assert repeating.search(0.3)
     with pytest.raises(TooCostly):
-        Expression("|".join(["[@,@]"] * 11), from_caller=True).search(decode(b"0." + b"3" * 4000))
+        repeating.search(decode(b"0." + b"3" * 4000))

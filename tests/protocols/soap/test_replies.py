@@ -176,7 +176,8 @@ async def test_a_big_reply_is_read_in_a_thread(read, monkeypatch):
     monkeypatch.setattr(adapter, "read_reply", spy)
     blob = "AAAA" * 3_000_000  # past libxml2's usual limit on a text
     assert await read(sample(f"<t:blob>{blob}</t:blob>")) == {"blob": blob}
-    assert threads != [threading.current_thread()]
+    [thread] = threads
+    assert thread is not threading.current_thread()
 
 
 async def test_declared_reply_headers_are_returned(connect, server):

@@ -16,10 +16,11 @@ from hypercorn.trio import serve
 from crank.protocols.common.errors import UpstreamMalformed, UpstreamUnreachable
 from crank.protocols.common.upstream import OAuth2Auth, Tls
 from crank.protocols.net.http.config import HttpAllow
+from fixtures import rest_http
 from fixtures.rest import serve_rest
 from fixtures.rest_proxy import serve_proxy
 from fixtures.soap import NODE, NODE_FOLDER
-from tests.rest import connect, drain, open_rig
+from tests.rest import connect, drain
 
 
 async def app(scope, receive, send):
@@ -110,13 +111,12 @@ async def test_a_cleartext_server_without_it_is_an_error_that_names_the_setting(
         await stream.receive_some()
         await stream.send_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
 
-    async with trio.open_nursery() as nursery:
-        [listener] = await nursery.start(partial(trio.serve_tcp, refuse, 0, host="127.0.0.1"))
-        url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
-        async with open_rig(url=url, http2=True) as rig:
-            with pytest.raises(UpstreamMalformed, match=r"HTTP/2.*`http2`"):
-                await rig.call()
-        nursery.cancel_scope.cancel()
+    async with (
+        rest_http.serve(SimpleNamespace(handle=refuse)) as server,
+        connect(server, http2=True) as rig,
+    ):
+        with pytest.raises(UpstreamMalformed, match=r"HTTP/2.*`http2`"):
+            await rig.call()
 
 
 async def test_other_cleartext_hosts_get_http1():
@@ -182,8 +182,10 @@ async def test_cancelling_one_stream_ends_it_upstream_and_leaves_the_others(node
 
 async def test_a_read_after_a_cancelled_one_is_not_a_clean_end(node):
     async with node.stream("/quiet") as stream:
-        with trio.move_on_after(0.01):
-            await stream.receive()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stream.receive)
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
         with pytest.raises(UpstreamUnreachable, match="complete"):
             await stream.receive()
 
