@@ -2,7 +2,6 @@
 
 import pytest
 import trio
-import trio.testing
 
 from crank.actors.actor import JournalUnavailable
 from crank.actors.future import Future

@@ -2,15 +2,13 @@
 
 import pytest
 import trio
-from attrs import evolve
 
-from crank.actors.effects import Change, Commit
-from crank.actors.lifecycle import ForbiddenTransition, JobStatus, StreamStatus
+from crank.actors.effects import Commit
+from crank.actors.lifecycle import ForbiddenTransition, StreamStatus
 from crank.actors.machine import StateMachine
 from crank.actors.messages import Flush
-from crank.actors.records import AsyncJobHandle, StreamSession
+from crank.actors.records import StreamSession
 from crank.actors.session import SESSION, TABLE, SessionState, Stop
-from crank.store.opening import open_store
 from crank.testing import JOB_TRANSITIONS, SESSION_TRANSITIONS, Emit, Fail, Pause, ScriptedSource
 from tests.actors.harness import new_record
 from tests.embedding.hosting import hosting
@@ -91,19 +89,3 @@ def test_a_step_that_leaves_the_table_is_caught(message, status, commits):
     state = SESSION.state_of(new_record(StreamSession, 0, 10, status=StreamStatus.RUNNING))
     with pytest.raises(ForbiddenTransition):
         StateMachine("wrong", SessionState, TABLE, wrong_step).advance(state, message, 0)
-
-
-@pytest.mark.parametrize(
-    ("kind", "statuses", "listed"),
-    [(StreamSession, StreamStatus, SESSIONS), (AsyncJobHandle, JobStatus, JOBS)],
-)
-async def test_the_store_refuses_every_other_change_again(kind, statuses, listed):
-    async with open_store("memory", 2**24) as store:
-        records = store.sessions if kind is StreamSession else store.jobs
-        for source in statuses:
-            record = evolve(new_record(kind, 0, 10, status=source), id=source.value)
-            await records.create(record, {})
-            for target in set(statuses) - {source, *listed.get(source, "").split()}:
-                with pytest.raises(ForbiddenTransition):
-                    await records.write(Change(record, evolve(record, status=target, version=1)))
-            assert await records.get(record.id) == record

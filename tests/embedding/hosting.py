@@ -1,5 +1,10 @@
 """Runtimes over a host's own protocol."""
 
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import evolve
+
 import crank
 from crank.bounds import DEFAULT_BOUNDS
 
@@ -30,3 +35,19 @@ def hosting(
         upstreams={"own": crank.Upstream(protocol=protocol.name)}, operations={"it": operation}
     )
     return crank.open_runtime(workspace, store, protocols=[protocol], bounds=bounds)
+
+
+def slow_to_connect(source, seconds):
+    """Return a scripted source's protocol, with streams that take so long to open."""
+    inner = source.protocol.create_adapter(None, None)
+
+    class Slow(crank.Adapter):
+        describe = inner.describe
+
+        @asynccontextmanager
+        async def stream(self, call, resume=None):
+            await trio.sleep(seconds)
+            async with inner.stream(call, resume) as stream:
+                yield stream
+
+    return evolve(source.protocol, create_adapter=lambda *_: Slow())

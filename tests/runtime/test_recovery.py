@@ -1,7 +1,6 @@
 """Every piece of work can end, and recovering from a restart or a stall harms none."""
 
 import time
-from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -13,7 +12,7 @@ from crank.store.opening import open_store
 from crank.testing import Emit, Pause, ScriptedSource
 from fixtures.rest import serve_rest
 from fixtures.waiting import eventually
-from tests.embedding.hosting import hosting
+from tests.embedding.hosting import hosting, slow_to_connect
 from tests.runtimes import error_of, operation, rest_runtime, write_workspace
 
 RECONNECTS = {"reconnect": crank.ReconnectConfig()}
@@ -25,30 +24,12 @@ async def start(runtime, name="it", **options):
 
 
 async def test_sessions_that_wait_their_turn_to_connect_again_do_not_fail(autojump_clock):
-    class Slow(crank.Adapter):
-        def describe(self, request):
-            return crank.Description(transports=protocol.transports)
-
-        @asynccontextmanager
-        async def stream(self, call, resume=None):
-            await trio.sleep(25)
-            async with inner.stream(call, resume) as stream:
-                yield stream
-
     source = ScriptedSource([Pause()])
-    inner = source.protocol.create_adapter(None, None)
-    protocol = crank.ProtocolSpec(
-        name="slow",
-        title="Slow",
-        upstream_type=crank.Upstream,
-        request_type=source.protocol.request_type,
-        transports=frozenset({crank.TransportBehavior.SERVER_STREAM}),
-        create_adapter=lambda *_: Slow(),
-    )
+    protocol = slow_to_connect(source, 25)
     streaming = crank.StreamingConfig(idle_timeout=3000, **RECONNECTS)
     execution = crank.ExecutionConfig(mode=crank.ExecutionMode.SESSION, streaming=streaming)
     workspace = crank.Workspace(
-        upstreams={"own": crank.Upstream(protocol="slow", max_concurrency=1)},
+        upstreams={"own": crank.Upstream(protocol=protocol.name, max_concurrency=1)},
         operations={"it": crank.Operation(upstream="own", execution=execution)},
     )
     options = {"protocols": [protocol], "bounds": Bounds(calls_waiting=2, lease=1000)}
