@@ -27,6 +27,16 @@ async def test_a_failure_and_a_cancellation_are_raised(autojump_clock):
         assert (await error_of(failing)).code == "upstream_error"
 
 
+async def test_a_job_past_its_timeout_fails_then_expires_then_goes(autojump_clock):
+    execution = {"transport": "request_response", "timeout": 10, "retention": 20}
+    protocol = ScriptedSource([Pause()]).protocol
+    async with hosting(protocol, "async_job", execution=execution) as runtime:
+        job = await runtime.start_job("it")
+        for code in ("upstream_timeout", "job_expired", "job_not_found"):
+            assert (await error_of(job)).code == code
+            await trio.sleep(25)
+
+
 async def test_a_later_runtime_attaches_by_id_or_by_key(tmp_path):
     source, store = ScriptedSource([Emit([1]), Pause()]), str(tmp_path / "store.db")
     async with hosting(source.protocol, "async_job", store=store) as runtime:

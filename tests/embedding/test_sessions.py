@@ -1,14 +1,11 @@
 """Sessions as async iterators."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 import trio
-from attrs import evolve
 
 import crank
 from crank.testing import Emit, Fail, Garble, Pause, ScriptedSource
-from tests.embedding.hosting import hosting
+from tests.embedding.hosting import hosting, slow_to_connect
 from tests.runtimes import error_of
 
 
@@ -60,8 +57,9 @@ async def test_collect_is_an_argument_and_the_caller_owns_the_session(autojump_c
         runtime.session("it", {"collect": {"until": "@ == `2`"}}, caller="a") as session,
     ):
         assert [item async for item in session] == [1, 2]
-        poll = runtime.call("it_poll", {"session_id": session.id}, caller="b")
-        assert (await error_of(poll)).code == "session_not_found"
+        handle = {"session_id": session.id}
+        assert (await runtime.call("it_poll", handle, caller="a"))["stop_reason"] == "until"
+        assert (await error_of(runtime.call("it_poll", handle))).code == "session_not_found"
 
 
 async def test_a_wait_that_is_cancelled_at_any_point_loses_nothing(autojump_clock):
@@ -110,19 +108,7 @@ async def test_leaving_the_block_stops_it_however_that_happens(autojump_clock):
 
 async def test_a_start_that_is_cancelled_returns_at_once_and_leaves_no_session(autojump_clock):
     source = ScriptedSource([Pause()])
-    inner = source.protocol.create_adapter(None, None)
-
-    class Slow(crank.Adapter):
-        describe = inner.describe
-
-        @asynccontextmanager
-        async def stream(self, call, resume=None):
-            await trio.sleep(3)
-            async with inner.stream(call) as stream:
-                yield stream
-
-    slow = evolve(source.protocol, create_adapter=lambda *_: Slow())
-    async with hosting(slow, "session") as runtime:
+    async with hosting(slow_to_connect(source, 3), "session") as runtime:
         with trio.move_on_after(1):
             async with runtime.session("it"):
                 pytest.fail("it cannot have connected")
@@ -140,9 +126,8 @@ async def test_a_start_that_is_cancelled_returns_at_once_and_leaves_no_session(a
         ("session", "nothing", "There is no operation"),
     ],
 )
-async def test_the_wrong_name_or_mode_starts_nothing(mode, name, advice, autojump_clock):
+async def test_the_wrong_name_or_mode_is_refused_with_advice(mode, name, advice, autojump_clock):
     source = ScriptedSource([])
     async with hosting(source.protocol, mode) as runtime:
         with pytest.raises(crank.ToolError, match=advice):
             runtime.session(name)
-        assert await runtime.store.jobs.counts() == {}

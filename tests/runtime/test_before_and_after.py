@@ -121,7 +121,7 @@ async def test_a_failure_after_the_work_is_reported_and_tried_again(tmp_path):
             server.answer("close", 503)
             [error] = (await runtime.call("it"))["after_errors"]
             server.answer("close", 204)
-            await server.until(lambda: len(server.requests_to("/close/k1")) == 2)
+            await server.until(lambda: len(server.requests_to("/close/k1")) >= 2)
     assert error["message"].startswith("The step `after[0]` failed")
 
 

@@ -198,19 +198,6 @@ async def test_an_idempotency_key_names_one_job_for_each_caller(tmp_path):
         assert other["job_id"] != job_id
 
 
-async def test_a_job_past_its_timeout_fails_then_expires_then_goes(tmp_path):
-    brief = job("/slow", execution={"timeout": "100ms", "retention": "1s"})
-    async with rest_runtime(tmp_path, brief) as (runtime, _):
-        handle = await start(runtime)
-        codes = [(await error_of(result(runtime, handle))).code]
-        with trio.fail_after(20):
-            while await runtime.store.jobs.get(handle["job_id"]):
-                codes.append((await error_of(result(runtime, handle))).code)
-                await trio.sleep(0.05)
-        assert list(dict.fromkeys(codes))[:2] == ["upstream_timeout", "job_expired"]
-        assert (await error_of(result(runtime, handle))).code == "job_not_found"
-
-
 async def test_a_task_tool_waits_and_abandoning_it_leaves_the_job_running(tmp_path):
     tasks = job("/exports?checks=5", {**FAST, "task": "optional"})
     async with rest_runtime(tmp_path, tasks) as (runtime, server):

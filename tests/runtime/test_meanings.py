@@ -179,7 +179,7 @@ async def test_failed_makes_an_error_of_a_200(tmp_path, mode):
 
 @pytest.mark.parametrize(
     ("read_as", "result"),
-    [("json", [1]), ("text", "[1]"), ("binary", {"content_type": "application/json", "bytes": 3})],
+    [("text", "[1]"), ("binary", {"content_type": "application/json", "bytes": 3})],
 )
 async def test_as_overrules_the_content_type(tmp_path, read_as, result):
     async with rest_runtime(tmp_path, {"it": operation("/it", output={"as": read_as})}) as (

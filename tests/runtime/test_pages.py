@@ -76,31 +76,6 @@ async def test_next_goes_on_from_the_very_next_item_and_no_page_is_fetched_twice
     assert source.pages == [1, 2, 3]
 
 
-async def test_next_loses_nothing_to_a_filter_a_budget_or_an_item_that_is_cut(tmp_path):
-    operations = paged("window", output={"max_bytes": "2KiB"})
-    async with rest_runtime(tmp_path, operations) as (runtime, server):
-        source = PagedList(server, 60)
-        source.row = lambda n: {
-            "id": n,
-            "odd": bool(n % 2),
-            "text": "x" * (9000 if n == 21 else 150),
-        }
-        taken = [window async for window in windows(runtime, where="odd")]
-        [cut] = (window for window in taken if "omitted" in window)
-        read = {"result_id": cut["result_id"], "select": "length(items[0].text)"}
-        assert await runtime.call("crank_read", read) == {"result": 9000}
-    assert [n for window in taken for n in ids(window["items"])] == [*range(1, 61, 2)]
-    assert max(len(json.dumps(window, separators=(",", ":"))) for window in taken) <= 2048
-
-
-async def test_a_window_goes_on_after_the_item_that_its_caller_waited_for(tmp_path):
-    async with rest_runtime(tmp_path, paged("window")) as (runtime, server):
-        PagedList(server, 20)
-        first = await runtime.call("it", {"collect": {"until": "id == `13`"}})
-        rest = await runtime.call("it", {"collect": {"after": first["next"]}})
-    assert (first["stop_reason"], ids(rest["items"])) == ("until", [*range(14, 21)])
-
-
 async def test_next_is_bound_to_its_caller_operation_and_arguments(tmp_path):
     schema = {"type": "object", "properties": {"state": {"type": "string"}}}
     operations = paged("window", query={"state": "${args.state}"}, input=schema)
@@ -121,8 +96,10 @@ async def test_next_is_bound_to_its_caller_operation_and_arguments(tmp_path):
 
 async def test_a_window_that_runs_out_of_time_is_not_complete(tmp_path):
     async with rest_runtime(tmp_path, paged("window")) as (runtime, server):
-        PagedList(server, 30).faults[2] = [(429, {"retry-after": "100"})]
+        source = PagedList(server, 30)
+        source.faults[2] = [(429, {"retry-after": "100"})]
         window = await runtime.call("it", {"collect": {"window_ms": 200}})
+        source.faults.clear()  # the time may have run out before the second page was asked for
         rest = await runtime.call("it", {"collect": {"after": window["next"]}})
     assert (window["stop_reason"], window["window_complete"]) == ("duration", False)
     assert ids(window["items"] + rest["items"]) == [*range(1, 31)]

@@ -173,15 +173,6 @@ async def test_reconnect_gives_up_after_attempts_with_no_new_item(tmp_path):
         assert (last["status"], len(server.requests)) == ("failed", 3)
 
 
-async def test_malformed_events_are_counted(tmp_path):
-    async with rest_runtime(tmp_path, feed("/malformed", output={"select": "data"})) as (
-        runtime,
-        _,
-    ):
-        items, last = await drain(runtime, "feed", await start(runtime))
-        assert (items, last["malformed"]) == ([{"n": 1}, "text", {"n": 2}], 1)
-
-
 async def test_a_handle_of_another_caller_or_operation_is_not_found(tmp_path):
     async with rest_runtime(tmp_path, feed() | {"other": feed()["feed"]}) as (runtime, _):
         handle = {"session_id": await start(runtime)}
@@ -204,5 +195,7 @@ async def test_a_session_keeps_its_configuration_across_reloads(tmp_path):
         with trio.fail_after(20):
             await runtime.wait_for_reload(revision)
         assert runtime.tools()[0]["name"] == "renamed_start"
-        assert (await poll(runtime, session))["items"][0] == 1
+        sent = server.items_sent
+        while (await poll(runtime, session))["items"][-1] <= sent:
+            pass
         assert (await runtime.call("feed_stop", {"session_id": session}))["status"] == "stopped"

@@ -98,8 +98,9 @@ async def test_only_idempotent_calls_are_retried_and_only_so_often(tmp_path):
 async def test_a_bad_upstream_gets_a_clear_error_and_the_next_call_works(
     tmp_path, path, code, advice
 ):
+    timeout = "500ms" if code == "upstream_timeout" else "30s"
     operations = {
-        "bad": operation(path, execution={"timeout": "500ms"}),
+        "bad": operation(path, execution={"timeout": timeout}),
         "good": operation("/orders/1"),
     }
     async with rest_runtime(tmp_path, operations, upstream=QUICK) as (runtime, _):

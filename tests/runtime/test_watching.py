@@ -66,11 +66,16 @@ async def test_a_failed_poll_is_retried_and_removes_nothing(tmp_path, fault):
         assert await news() == [change("added", A), change("added", B)]
 
 
-async def test_a_window_whose_polls_are_failing_does_not_seem_quiet(tmp_path):
-    replies = iter([([],)])
-    operations = watching(KEYED, "window", streaming={"window": "500ms", "reconnect": None})
+async def test_a_window_whose_polls_are_failing_does_not_seem_quiet(tmp_path, mock_clock, nursery):
+    async def end_the_window():
+        await server.until(lambda: len(server.requests) > 2)
+        mock_clock.jump(20)
+
+    mock_clock.rate, replies = 1, iter([([],)])
+    operations = watching(KEYED, "window", streaming={"window": "20s", "reconnect": None})
     async with rest_runtime(tmp_path, operations) as (runtime, server):
         server.routes["now"] = lambda exchange: exchange.json(*next(replies, ({}, 403)))
+        nursery.start_soon(end_the_window)
         assert (await error_of(runtime.call("it"))).details["status"] == 403
 
 
@@ -115,14 +120,24 @@ async def test_an_etag_is_sent_back_and_retry_after_is_honoured(tmp_path):
     assert times[2] - times[1] >= 0.2
 
 
-async def test_a_since_cursor_stays_where_it_was_after_an_empty_reply(tmp_path):
-    replies = iter([[], [A], [], [B]])
-    watch = {"items": "@", "next": {"query": {"since": "${last.id}"}}}
-    async with rest_runtime(tmp_path, watching(watch)) as (runtime, server):
-        server.routes["now"] = lambda exchange: exchange.json(next(replies, []))
+@pytest.mark.parametrize(
+    ("watch", "since", "replies", "items"),
+    [
+        ({"items": "@"}, "${last.id}", [[], [A], [], [B]], [A, B]),
+        (KEYED, "${last.id}", [[], [A], None, [B]], [change("added", A), change("added", B)]),
+        ({}, "${page.id}", [None, A, None, B], [A, B]),
+    ],
+    ids=["a list", "a keyed list", "a long poll"],
+)
+async def test_with_a_since_cursor_an_empty_reply_is_no_change_and_leaves_it_where_it_was(
+    tmp_path, watch, since, replies, items
+):
+    left, operations = iter(replies), watching(watch | {"next": {"query": {"since": since}}})
+    async with rest_runtime(tmp_path, operations) as (runtime, server):
+        server.routes["now"] = lambda exchange: exchange.json(next(left, replies[0]))
         news = await start(runtime)
-        await server.until(lambda: len(server.requests) > 5)
-        assert await news() == [A, B]
+        await server.until(lambda: len(server.requests) > 6)
+        assert await news() == items
     assert [it.query.get("since") for it in server.requests[:5]] == [None, None, "a", "a", "b"]
 
 
@@ -147,26 +162,6 @@ async def test_the_state_is_bounded_and_holds_no_redacted_value(tmp_path):
         source.reply = ([{"id": number} for number in range(1000)],)
         assert (await error_of(runtime.call("it_start"))).code == "too_large"
     assert b"s3cret" not in stored
-
-
-async def test_a_reply_with_only_what_is_new_removes_nothing(tmp_path):
-    replies = iter([[A], [], None, [B]])
-    watch = KEYED | {"next": {"query": {"since": "${last.id}"}}}
-    async with rest_runtime(tmp_path, watching(watch)) as (runtime, server):
-        server.routes["now"] = lambda exchange: exchange.json(next(replies, []))
-        news = await start(runtime)
-        await server.until(lambda: len(server.requests) > 5)
-        assert await news() == [change("added", A), change("added", B)]
-
-
-async def test_a_long_poll_without_news_is_no_change(tmp_path):
-    replies = iter([A, None, B])
-    watch = {"next": {"query": {"since": "${page.id}"}}}
-    async with rest_runtime(tmp_path, watching(watch)) as (runtime, server):
-        server.routes["now"] = lambda exchange: exchange.json(next(replies, None))
-        news = await start(runtime)
-        await server.until(lambda: len(server.requests) > 4)
-        assert await news() == [A, B]
 
 
 async def test_a_poll_says_whether_the_watch_is_failing_or_quiet(tmp_path):
