@@ -1,5 +1,6 @@
 """Following a session or a job to its end, printing each payload as a JSON line."""
 
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -12,12 +13,13 @@ import trio
 from crank.cli.common import INTERRUPTED, STOP_SIGNALS, TOOL_FAILED, print_json
 from crank.embedding.runtime import Runtime
 from crank.protocols.common.concurrency import open_background
-from crank.protocols.common.jsontext import Json, JsonObject
+from crank.protocols.common.jsontext import Json, JsonObject, member
 from crank.protocols.common.numbers import NUMBER_TYPES
 from crank.runtime import ToolRequest
 
 _POLL_WAIT_MS = 30_000
 _STATUS_WAIT_MS = 500
+_PERCENT = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?%")
 _ERASE_LINE = "\r\x1b[K"
 _LIVE = ("created", "running")
 
@@ -99,17 +101,18 @@ def _progress_bar(name: str, progress: Json) -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    percent = percent_done(progress)
-    bar = "…" if percent is None else f"{'━' * (percent // 5):─<20} {percent}%"
-    click.echo(f"{name[:40]} {bar}", err=True, nl=False)
+    click.echo(f"{name[:40]} {progress_text(progress)}", err=True, nl=False)
     try:
         yield
     finally:
         click.echo(_ERASE_LINE, err=True, nl=False)
 
 
-def percent_done(progress: Json) -> int | None:
-    """Read progress that is a fraction or a percentage."""
-    if type(progress) not in NUMBER_TYPES or not 0 <= progress <= 100:
-        return None
-    return int(progress * 100 if isinstance(progress, float) and progress <= 1 else progress)
+def progress_text(progress: Json) -> str:
+    """Draw a bar only where the total is known: a bare number may be a count or a share."""
+    done, total = member(progress, "progress"), member(progress, "total")
+    if isinstance(progress, str) and (percent := _PERCENT.fullmatch(progress)):
+        done, total = float(percent[1]), 100
+    if {type(done), type(total)} <= NUMBER_TYPES and 0 <= done <= total > 0:
+        return f"{'━' * int(20 * done / total):─<20} {int(100 * done / total)}%"
+    return f"… {progress:g}" if type(progress) in NUMBER_TYPES and abs(progress) < 1e6 else "…"
