@@ -235,7 +235,7 @@ async def test_a_session_goes_on_after_a_restart_and_never_starts_over(tmp_path,
         (STYLES["cursor"], {}, "upstream_malformed"),
         (STYLES["number"], {}, "upstream_malformed"),
         (STYLES["address"] | {"more": "cursor"}, {}, "upstream_malformed"),
-        (STYLES["cursor"], {"failed": "id == `3`"}, None),
+        (STYLES["cursor"], {"failed": "id == `3`"}, "upstream_error"),
     ],
 )
 async def test_next_never_repeats_a_page_that_leads_nowhere(
@@ -253,7 +253,7 @@ async def test_next_never_repeats_a_page_that_leads_nowhere(
 
         error = await error_of(read())
     assert ids(items) == [1, 2]
-    assert code in (None, error.code)
+    assert error.code == code
 
 
 @pytest.mark.parametrize(

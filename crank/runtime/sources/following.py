@@ -14,12 +14,10 @@ from crank.protocols.common.memory import Hold, current_hold
 from crank.protocols.common.templates import only
 from crank.runtime.catalog.binding import BoundOperation
 from crank.runtime.sources.calling import PERMANENT, backoff
-from crank.runtime.sources.pages import Pages, Position
+from crank.runtime.sources.pages import FAILED, Pages, Position
 from crank.runtime.sources.steps import Steps
 from crank.runtime.sources.watching import Watch
 from crank.workspace.model import ReconnectConfig
-
-_FAILED = "The upstream says that the work failed."
 
 
 class Listener:
@@ -55,7 +53,7 @@ def cut_at_end(
 
 def failure_in(item: Json) -> UpstreamError:
     """Return the error for an item for which `streaming.failed` holds."""
-    return UpstreamError(f"{_FAILED} `details.item` has its message.", details={"item": item})
+    return UpstreamError(f"{FAILED} `details.item` has its message.", details={"item": item})
 
 
 def early_end() -> UpstreamError:
@@ -223,7 +221,7 @@ class Follower(Listener):
         items, is_last, has_failed = cut_at_end(self._bound, self._call, batch.items)
         if has_failed:
             # Without a position, a list would go on by reading this page again.
-            resume = [*Position(fault=_FAILED)] if self._bound.is_paged else None
+            resume = [*Position(fault=FAILED)] if self._bound.is_paged else None
             return evolve(batch, items=items[:-1], resume=resume, is_last=False), items[-1:]
         return evolve(batch, items=items, resume=None, is_last=True) if is_last else batch, []
 

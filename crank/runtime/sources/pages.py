@@ -17,6 +17,7 @@ from crank.runtime.catalog.binding import BoundOperation, Continuation
 from crank.runtime.sources.calling import backoff, call_once, holds
 from crank.runtime.sources.invocation import SecretToken
 
+FAILED = "The upstream says that the work failed."
 _LACKS = (
     "Page {} says that there is more, but lacks {}. The operator should check `execution.pages`."
 )
@@ -145,8 +146,8 @@ class Pages(Polled):
     async def _next(self) -> Batch | None:
         refusals, bounds = 0, self._bound.link.bounds
         while not self._has_ended:
-            if self._position.fault:
-                raise UpstreamMalformed(self._position.fault)
+            if fault := self._position.fault:
+                raise (UpstreamError if fault == FAILED else UpstreamMalformed)(fault)
             try:
                 return await self._fetch()
             except UpstreamError as error:
