@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -53,7 +53,7 @@ class _Write(Future[Any]):
 
 
 class Database:
-    """Runs functions that take a connection. `write` needs `serve_writes` to be running."""
+    """Runs functions that take a connection. `write` works within `serving_writes`."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -118,7 +118,23 @@ class Database:
     def _no_answer(self) -> StoreUnavailable:
         return StoreUnavailable(f"it gave no answer in {self.bounds.store_timeout:g} seconds")
 
-    async def serve_writes(self) -> None:
+    @asynccontextmanager
+    async def serving_writes(self) -> AsyncIterator[None]:
+        """Commit writes during the block. A cancelled host can still store its last changes."""
+        writer = trio.CancelScope(shield=True)
+
+        async def serve() -> None:
+            with writer:
+                await self._serve_writes()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve)
+            try:
+                yield
+            finally:
+                writer.cancel()
+
+    async def _serve_writes(self) -> None:
         """Commit whatever is queued as one transaction, again and again."""
         while True:
             await self._queued.wait()

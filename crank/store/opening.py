@@ -105,21 +105,10 @@ async def open_store(
         backend = await trio.to_thread.run_sync(_prepare, url, max_bytes, bounds)
     database = Database(backend)
     try:
-        async with trio.open_nursery() as nursery:
-            # Shielded, so that a cancelled host can still store its last changes.
-            writer = trio.CancelScope(shield=True)
-            nursery.start_soon(_serve_writes, database, writer)
-            try:
-                yield Store(database)
-            finally:
-                writer.cancel()
+        async with database.serving_writes():
+            yield Store(database)
     finally:
         await database.aclose()
-
-
-async def _serve_writes(database: Database, scope: trio.CancelScope) -> None:
-    with scope:
-        await database.serve_writes()
 
 
 def _prepare(url: str, max_bytes: int, bounds: StoreBounds) -> Backend:

@@ -92,19 +92,15 @@ class Rig:
         backend: Any = copy(self._disk)
         backend.begin_write = self._begin_write
         store = Store(Database(backend))
-        async with trio.open_nursery() as nursery:
-            writer = trio.CancelScope(shield=True)
-            nursery.start_soon(_serve_writes, store, writer)
-            try:
-                async with open_runtime(self._workspace, store, protocols=[self._protocol]) as it:
-                    self.runtime = it
-                    self._watch_builds(it.sessions.pool)
-                    async with trio.open_nursery() as self.requests:
-                        on_ready()
-                        await self._ending.wait()
-                        self.requests.cancel_scope.cancel()
-            finally:
-                writer.cancel()
+        async with (
+            store.database.serving_writes(),
+            open_runtime(self._workspace, store, protocols=[self._protocol]) as self.runtime,
+        ):
+            self._watch_builds(self.runtime.sessions.pool)
+            async with trio.open_nursery() as self.requests:
+                on_ready()
+                await self._ending.wait()
+                self.requests.cancel_scope.cancel()
         # Leases run on the database's real clock, so this one is ended by hand.
         with self._disk.engine.begin() as connection:
             connection.execute(schema.nodes.delete())
@@ -157,11 +153,6 @@ class Rig:
 async def _poison(mailbox: Mailbox) -> None:
     with suppress(ActorGone, MailboxFull, StoreUnavailable):
         await mailbox.ask(_Poison())
-
-
-async def _serve_writes(store: Store, scope: trio.CancelScope) -> None:
-    with scope:
-        await store.database.serve_writes()
 
 
 async def _nothing(grace: float = 0.0) -> None:

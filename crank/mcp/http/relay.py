@@ -10,27 +10,23 @@ import secrets
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import trio
 
 from crank.actors.mailbox import ActorGone
 from crank.mcp.wire import NO_MEMORY, Refusal, RpcError, unavailable
+from crank.protocols.common.ciphers import decrypt, encrypt
 from crank.protocols.common.footprint import cost_to_parse
 from crank.protocols.common.jsontext import Json, JsonObject, decode_trusted, encode
 from crank.protocols.mcp.vocabulary import INTERNAL_ERROR
 from crank.runtime import RuntimeCore
 from crank.store.database import StoreUnavailable
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 logger = logging.getLogger(__name__)
 
 # Takes a POST's `caller`, `toolset`, `headers` and `value`, and its cost. It may raise `RpcError`.
 Take: TypeAlias = Callable[[JsonObject, int], None]
-
-_NONCE_BYTES = 12
 
 
 def unknown_session() -> Refusal:
@@ -53,8 +49,7 @@ class Relay:
         session_id = f"{self._node.id}.{secrets.token_urlsafe(24)}"
 
         async def answer(request: JsonObject) -> Json:
-            sealed = b64decode(request["sealed"])
-            text = _cipher(session_id).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+            text = decrypt(_key(session_id), b64decode(request["sealed"]))
             try:
                 with self._memory.hold(request["caller"]) as hold:
                     if not hold.try_resize(cost := cost_to_parse(text)):
@@ -80,8 +75,7 @@ class Relay:
         owner = session_id.partition(".")[0]
         if owner == self._node.id or not await self._node.is_holder(owner):
             raise unknown_session()
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        sealed = b64encode(nonce + _cipher(session_id).encrypt(nonce, encode(post), None))
+        sealed = b64encode(encrypt(_key(session_id), encode(post)))
         request = {"caller": post["caller"], "sealed": sealed.decode()}
         try:
             with trio.fail_after(self._timeout):
@@ -106,7 +100,5 @@ def _topic(session_id: str) -> str:
     return "sse." + hashlib.sha256(b"topic " + session_id.encode()).hexdigest()
 
 
-def _cipher(session_id: str) -> "AESGCM":
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    return AESGCM(hashlib.sha256(b"key " + session_id.encode()).digest())
+def _key(session_id: str) -> bytes:
+    return hashlib.sha256(b"key " + session_id.encode()).digest()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import trio
 
+from crank.protocols.common.ciphers import decrypt, encrypt
 from crank.protocols.common.errors import KeyPath
 from crank.protocols.common.vault import VaultLocked
 from crank.workspace.problems import Problem
@@ -19,7 +20,6 @@ OLD_KEY_VARIABLE = "CRANK_OLD_SECRET_KEY"
 KEY_FILE = "secret.key"
 _SET_A_KEY = f"set {KEY_VARIABLE} to what `openssl rand -hex 32` prints, the same on every node"
 _STRONG_KEY_LENGTH = 32
-_NONCE_BYTES = 12
 
 
 class Keys:
@@ -58,20 +58,14 @@ class Keys:
 
     async def seal(self, data: bytes, place: bytes) -> tuple[str, bytes]:
         """Return a key's id, and data that it opens only for the same place."""
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-        key_id, nonce = await self.current(), os.urandom(_NONCE_BYTES)
-        return key_id, nonce + AESGCM(self._keys[key_id]).encrypt(nonce, data, place)
+        key_id = await self.current()
+        return key_id, encrypt(self._keys[key_id], data, place)
 
     async def unseal(self, key_id: str, sealed: bytes, place: bytes) -> bytes:
         """Undo `seal`. Raises `VaultLocked`."""
-        from cryptography.exceptions import InvalidTag
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
         await self.current()
-        with suppress(KeyError, InvalidTag, ValueError):
-            cipher = AESGCM(self._keys[key_id])
-            return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], place)
+        with suppress(KeyError, ValueError):
+            return decrypt(self._keys[key_id], sealed, place)
         raise VaultLocked(
             "The stored credential was encrypted under another key, or altered. The operator "
             f"should give that key as {KEY_VARIABLE} or {OLD_KEY_VARIABLE}."

@@ -2,13 +2,11 @@
 
 import hashlib
 import logging
-import os
 from typing import NamedTuple
-
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from crank.actors.clock import Clock
 from crank.output.budget import fit_items
+from crank.protocols.common.ciphers import decrypt, encrypt
 from crank.protocols.common.concurrency import run_sized
 from crank.protocols.common.jsontext import Json, JsonObject, encode, encode_canonical
 from crank.runtime.calls.handles import new_handle
@@ -17,8 +15,6 @@ from crank.store.database import StoreUnavailable
 from crank.store.results import CutResult, CutResults
 
 logger = logging.getLogger("crank.runtime")
-
-_NONCE_BYTES = 12
 
 
 class Owner(NamedTuple):
@@ -84,17 +80,17 @@ class Kept:
 
         The data may hold a credential, so it is encrypted under the token, which is not stored.
         """
-        token, nonce = new_handle("next"), os.urandom(_NONCE_BYTES)
-        name, cipher = _keys([token, owner.operation, owner.caller, context])
-        return await self.keep(nonce + cipher.encrypt(nonce, data, None), owner, name) and token
+        token = new_handle("next")
+        name, key = _keys([token, owner.operation, owner.caller, context])
+        return await self.keep(encrypt(key, data), owner, name) and token
 
     async def unseal(self, token: str, owner: Owner, context: Json) -> bytes | None:
         """Return what was sealed, unless it has expired or anything differs."""
-        name, cipher = _keys([token, owner.operation, owner.caller, context])
+        name, key = _keys([token, owner.operation, owner.caller, context])
         kept = await self._results.get(name)
         if kept is None or kept.expires_at <= self._clock.now():
             return None
-        return cipher.decrypt(kept.result[:_NONCE_BYTES], kept.result[_NONCE_BYTES:], None)
+        return decrypt(key, kept.result)
 
 
 class NothingKept(Kept):
@@ -110,7 +106,7 @@ class NothingKept(Kept):
         return None
 
 
-def _keys(secret: Json) -> tuple[str, AESGCM]:
-    """Return a row's id, which has no handle's form, and the cipher of its contents."""
+def _keys(secret: Json) -> tuple[str, bytes]:
+    """Return a row's id, which has no handle's form, and the key to its contents."""
     digest = hashlib.sha512(encode_canonical(secret)).digest()
-    return digest[:32].hex(), AESGCM(digest[32:])
+    return digest[:32].hex(), digest[32:]
