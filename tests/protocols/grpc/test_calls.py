@@ -335,10 +335,11 @@ async def test_bad_settings_name_their_key(lab, connect, settings, path):
 
 
 async def test_a_field_mask_may_name_fields_as_the_arguments_do(lab, connect):
-    masked = {"mask": "display_name, children.displayName"}
+    masked = {"mask": "display_name, children.displayName, address_line_1"}
     async with connect(lab.url) as (adapter, call):
         reply = (await adapter.call(call("Echo", children=[masked], **masked))).value
-    assert reply["mask"] == reply["children"][0]["mask"] == "displayName,children.displayName"
+    shown = "displayName,children.displayName,address_line_1"
+    assert reply["mask"] == reply["children"][0]["mask"] == shown
 
 
 @pytest.mark.parametrize(
@@ -363,12 +364,6 @@ def test_a_field_mask_carries_any_name(given, paths, shown):
     assert loaded.codec.decode(kind, sent) == {"@type": url, "value": shown}
     with pytest.raises(ValueError, match="lowercase"):  # protobuf's own class is untouched
         FieldMask(paths=["a_1"]).ToJsonString()
-
-
-async def test_a_field_mask_with_a_digit_goes_there_and_back(lab, connect):
-    async with connect(lab.url) as (adapter, call):
-        reply = await adapter.call(call("Echo", mask="address_line_1"))
-    assert reply.value["mask"] == "address_line_1"
 
 
 async def test_a_reply_has_its_initial_and_trailing_metadata(lab, connect):

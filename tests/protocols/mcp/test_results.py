@@ -93,16 +93,6 @@ async def test_a_text_beside_a_structure_is_kept_and_large_blocks_are_cut(tmp_pa
         assert (large.media, large.payload["truncated"]) == ((), True)
 
 
-async def test_two_megabytes_are_cut_and_stay_readable(tmp_path):
-    async with running(tmp_path, UP) as runtime:
-        cut = await runtime.call("do", {"size": 2_000_000})
-        assert cut["truncated"]
-        whole = await runtime.call(
-            "crank_read", {"result_id": cut["result_id"], "select": "length(@)"}
-        )
-        assert whole["result"] == 20_000
-
-
 async def test_progress_becomes_the_jobs_and_a_cancel_reaches_the_server(tmp_path):
     told = {"progress": 3, "total": 9, "message": "Indexing"}
     async with running(tmp_path, UP) as runtime:

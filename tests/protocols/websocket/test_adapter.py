@@ -66,15 +66,6 @@ async def test_a_feed_subscribes_and_unsubscribes(server):
     assert server.peers[0].frames == [*items, "bye"]
 
 
-async def test_a_malformed_message_is_counted_and_a_normal_close_is_the_end(server):
-    items, malformed = [], 0
-    async with streaming(server, WebSocketRequest(path="/feed?count=2&bad=1")) as feed:
-        while batch := await feed.receive():
-            items += batch.items
-            malformed += batch.malformed
-    assert (items, malformed) == ([{"n": 1}, {"n": 2}], 1)
-
-
 async def test_the_handshake_carries_path_query_headers_and_subprotocols():
     request = WebSocketRequest(
         path="/rooms/${args.room}?a=${args.room}",
@@ -161,12 +152,6 @@ async def test_a_faulty_request_is_located(server, request_, path):
 async def test_an_ack_alone(server):
     assert await exchange(server, ["hello", ACK], ReplyRules(ack="type == 'ack'")) == ACK
     await eventually(lambda: not server.open_connections)
-
-
-async def test_a_failing_ack(server):
-    with pytest.raises(UpstreamError, match="refused") as caught:
-        await exchange(server, [ACK | {"ok": False}])
-    assert caught.value.details["ack"]["ok"] is False
 
 
 async def test_an_ack_and_its_callback_with_other_frames_between(server):

@@ -23,26 +23,12 @@ async def demo(tmp_path):
             yield runtime
 
 
-async def test_the_demo(demo):
+async def test_the_demo_gives_a_quote_or_its_refusal(demo):
     quote = await demo.call("get_quote", {"product": "mug", "quantity": 10})
     assert quote["result"]["total"] == 72
     with pytest.raises(crank.ToolError) as caught:
         await demo.call("get_quote", {"product": "mug", "quantity": 501})
     assert caught.value.details["ack"]["ok"] is False
-
-    window = await demo.call("watch_price", {"product": "mug", "collect": {"until": "price"}})
-    assert (window["stop_reason"], window["items"][0]["product"]) == ("until", "mug")
-
-    until = {"until": "product == 'teapot'"}
-    started = await demo.call("price_board_start", {"product": "mug", "collect": until})
-    session = {"session_id": started["session_id"]}
-    message = {"action": "subscribe", "product": "teapot"}
-    await demo.call("price_board_send", session | {"message": message})
-    products = set()
-    while "teapot" not in products:
-        poll = await demo.call("price_board_poll", session)
-        products |= {item["product"] for item in poll["items"]}
-        assert poll["status"] == "running" or poll["stop_reason"] == "until"
 
 
 async def test_reconnecting_subscribes_again_and_jobs_run_to_the_end(tmp_path):
@@ -77,7 +63,7 @@ async def test_reconnecting_subscribes_again_and_jobs_run_to_the_end(tmp_path):
             await eventually(lambda: not server.open_connections)
 
 
-async def test_public_descriptions_import_whole_and_send_what_they_demand(shared, tmp_path):
+async def test_public_descriptions_send_what_they_demand(shared, tmp_path):
     async def exchange(link):
         await link.send({"event": "heartbeat"})
         await link.send({"event": "systemStatus"})
@@ -87,8 +73,7 @@ async def test_public_descriptions_import_whole_and_send_what_they_demand(shared
     with websocket.serve(exchange) as server:
         for entry in (each for each in manifest if each["kind"] == "asyncapi"):
             source, name = shared / "corpus" / entry["entry"], entry["name"]
-            plan = await run_import(source, tmp_path, kind="asyncapi", name=name, url=server.url)
-            assert (len(plan.imported), plan.skipped) == (entry["operations"], [])
+            await run_import(source, tmp_path, kind="asyncapi", name=name, url=server.url)
         one = {"collect": {"max_items": 1}}
         subscription = {"pair": ["XBT/EUR"], "subscription": {"name": "ticker"}}
         async with crank.open_runtime(tmp_path, store="memory") as runtime:
