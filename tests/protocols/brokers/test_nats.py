@@ -12,8 +12,9 @@ import pytest
 import trio
 
 import crank
-from crank.protocols.nats import jetstream
+from crank.protocols.nats import PROTOCOL, jetstream
 from fixtures.waiting import eventually
+from tests.adapters import open_adapter
 from tests.gateway import GatewayProcess, connect
 from tests.protocols.brokers.peers import add_stream, in_thread, nats_publish, with_nats
 from tests.protocols.brokers.rig import (
@@ -257,22 +258,24 @@ async def test_a_consumer_that_is_removed_is_made_again(broker, tmp_path, monkey
         assert ([item["id"] for item in page["items"]], page.get("gaps", 0)) == ([1, 2, 3], 0)
 
 
-async def test_a_quiet_topic_keeps_up_with_a_stream_that_is_trimmed(broker, tmp_path, monkeypatch):
+async def test_a_quiet_topic_keeps_up_with_a_stream_that_is_trimmed(broker, monkeypatch):
     monkeypatch.setattr(jetstream, "PULL_SECONDS", 0.1)
-    positions, token = [], jetstream.StreamReader._token
-    monkeypatch.setattr(
-        jetstream.StreamReader, "_token", lambda it: positions.append(token(it)[1]) or token(it)
-    )
     await create(broker, "busy", max_msgs=10)
-    read = reading({"stream": "busy", "topic": "busy.rare"})
-    async with (
-        runtime_over(tmp_path, broker, {"read": read}) as runtime,
-        listening(runtime) as until,
-    ):
-        await store(broker, "busy.other", counted(1, 10))
-        await eventually(lambda: 10 in positions)
+    await store(broker, "busy.other", counted(1, 1))
+    async with open_adapter(PROTOCOL, crank.NatsUpstream(url=broker.url)) as (adapter, make_call):
+        call = make_call(crank.NatsRequest(stream="busy", topic="busy.rare"))
+        async with adapter.stream(call) as stream:
+            await stream.receive()  # where it begins
+            await store(broker, "busy.other", counted(2, 10))
+            with trio.fail_after(30):
+                quiet = await stream.receive()
         await store(broker, "busy.rare", counted(1, 5))
-        assert not (await until(has(5))).get("gaps")
+        batches = [quiet]
+        async with adapter.stream(call, quiet.resume) as stream:
+            while sum(len(it.items) for it in batches) < 5:
+                batches.append(await stream.receive())
+    assert [item["id"] for it in batches for item in it.items] == [11, 12, 13, 14, 15]
+    assert not any(it.is_gap for it in batches)
 
 
 async def test_odd_bytes_in_a_subject_or_headers_do_not_stop_the_reading(broker, tmp_path):

@@ -241,14 +241,17 @@ async def test_a_channels_slow_reader_is_cut_off_by_redis_and_told(tmp_path):
 
 async def test_publishes_share_a_connection_for_a_while(server, tmp_path):
     def publishers():
-        return ask(server, "CLIENT LIST").count("cmd=xadd")
+        return re.findall(r"(?m)^id=(\d+) .* cmd=xadd ", ask(server, "CLIENT LIST"))
 
-    async with runtime_of(
-        tmp_path, at(server), STREAM, bounds={"broker_idle_time": 0.5}
-    ) as runtime:
-        for n in range(3):
-            await runtime.call("send", {"message": {"n": n}})
-        assert publishers() <= 1
+    async def send(runtime):
+        await runtime.call("send", {"message": {"n": 1}})
+        return publishers()
+
+    async with runtime_of(tmp_path, at(server), STREAM, bounds={"broker_idle_time": 60}) as it:
+        [first] = await send(it)
+        assert await send(it) == [first]
+    async with runtime_of(tmp_path, at(server), STREAM, bounds={"broker_idle_time": 0.05}) as it:
+        await send(it)
         await eventually(lambda: not publishers())
 
 

@@ -1,14 +1,18 @@
 """A FastMCP server, for the environment of the recipes' servers: `python fastmcp_app.py PORT`."""
 
+import asyncio
 import sys
+from datetime import timedelta
 
 import anyio
 from fastmcp import Context, FastMCP
+from fastmcp.utilities.tasks import TaskConfig
 from fastmcp_tasks import TasksExtension
 
 server = FastMCP("Wiki")
 server.add_extension(TasksExtension())
 state = {"edits": 0, "cancelled": 0}
+released = asyncio.Event()
 
 
 @server.tool
@@ -31,11 +35,19 @@ async def reindex(seconds: float, context: Context) -> str:
     return "indexed"
 
 
-@server.tool(task=True)
-async def export(seconds: float) -> dict:
+@server.tool(task=TaskConfig(poll_interval=timedelta(milliseconds=100)))
+async def export(held: bool, context: Context) -> dict:
     """Export all pages."""
-    await anyio.sleep(seconds)
+    await context.report_progress(1, 4, "Writing")
+    if held:
+        await released.wait()
     return {"pages": 12}
+
+
+@server.tool
+async def release() -> None:
+    """Let the exports that are held finish."""
+    released.set()
 
 
 @server.tool

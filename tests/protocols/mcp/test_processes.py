@@ -13,7 +13,11 @@ from tests.protocols.mcp.rig import DO, PROGRAM, is_gone, running, seen, workspa
 from tests.runtimes import error_of
 
 UP = {"command": PROGRAM}
-QUICK = {"do": {"request": {"tool": "do"}, "execution": {"timeout": "1s"}}}
+
+
+def with_hasty(timeout):
+    """Add `hasty`, so that only the calls which are to time out have a short time."""
+    return DO | {"hasty": DO["do"] | {"execution": {"timeout": timeout}}}
 
 
 async def result(runtime, arguments=None, **options):
@@ -145,35 +149,36 @@ async def test_nonsense_fails_its_call_at_once(tmp_path, steps, code):
 
 
 async def test_a_flood_costs_only_its_own_call(tmp_path):
-    async with running(tmp_path, UP, QUICK) as runtime:
-        await result(runtime, caller="bob")
+    async with running(tmp_path, UP, with_hasty("1s")) as runtime:
+        for caller in ("local", "bob"):
+            await result(runtime, caller=caller)
         flood = {"flood": '{"jsonrpc":"2.0","id":1,"method":"ping"}\n'}
-        assert (await error_of(runtime.call("do", flood))).code == "upstream_timeout"
+        assert (await error_of(runtime.call("hasty", flood))).code == "upstream_timeout"
         assert await result(runtime, {"count": 1}, caller="bob") == 1
 
 
 async def test_a_slow_call_is_cancelled_and_a_process_that_hangs_is_replaced(tmp_path):
-    async with running(tmp_path, UP, QUICK, mcp_silence=1) as runtime:
+    async with running(tmp_path, UP, with_hasty("1s"), mcp_silence=1) as runtime:
         first = await result(runtime)
-        assert (await error_of(runtime.call("do", {"sleep": 60}))).code == "upstream_timeout"
+        assert (await error_of(runtime.call("hasty", {"sleep": 60}))).code == "upstream_timeout"
         [cancel] = await eventually(lambda: seen(tmp_path, "notifications/cancelled"))
         assert cancel["params"] == {"requestId": seen(tmp_path, "tools/call")[1]["id"]}
         await trio.sleep(1.2)
         assert await result(runtime) == first
-        await error_of(runtime.call("do", {"freeze": 1, "sleep": 60}))
+        await error_of(runtime.call("hasty", {"freeze": 1, "sleep": 60}))
         await eventually(lambda: is_gone(first["pid"]))
         assert await result(runtime) != first
 
 
 async def test_a_program_that_is_busy_is_neither_surveyed_nor_taken_for_hung(tmp_path):
-    async with running(
-        tmp_path, {"command": [*PROGRAM, "serial"]}, DO | QUICK, mcp_silence=1
-    ) as runtime:
+    up = {"command": [*PROGRAM, "serial"]}
+    async with running(tmp_path, up, with_hasty("300ms"), mcp_silence=1) as runtime:
         await result(runtime)
         await eventually(lambda: seen(tmp_path, "tools/list"))
-        first = await runtime.start_job("work", {"sleep": 1.5})
+        first = await runtime.start_job("work", {"sleep": 2})
+        await eventually(lambda: len(seen(tmp_path, "tools/call")) == 2)
         await survey(runtime.configuration.catalog, may_start=False)
-        assert (await error_of(runtime.call("do"))).code == "upstream_timeout"
+        assert (await error_of(runtime.call("hasty"))).code == "upstream_timeout"
         second = await runtime.start_job("work", {"sleep": 1.5})
         assert await first == await second
     assert len(seen(tmp_path, "tools/list")) == 1

@@ -135,9 +135,10 @@ async def test_fastmcps_task_is_followed_after_the_gateway_is_killed(tmp_path, f
     more = {"save": {"input": ANY, "request": {"tool": "export"}, **JOB}}
     with GatewayProcess(await imported(tmp_path, fastmcp, **more)) as gateway:
         async with connect(gateway.mcp_url) as client:
-            await client.call("export", {"seconds": 0})
-            job = await client.call("save_start", {"seconds": 3})
-            await trio.sleep(1)
+            await client.call("export", {"held": False})
+            job = await client.call("save_start", {"held": True})
+            assert await progress_of(client, "save", job) == "Writing"
         await trio.to_thread.run_sync(gateway.restart)
         async with connect(gateway.mcp_url) as client:
+            await client.call("release")
             assert (await outcome(client, "save", job))["result"] == {"pages": 12}
