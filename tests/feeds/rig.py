@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import trio
 
 import crank
+from crank.runtime import ToolRequest
 from fixtures.rest import serve_rest
 from fixtures.ticker import Ticker
 from fixtures.waiting import eventually
@@ -79,3 +80,14 @@ async def moment(runtime):
 
 def numbers(payload):
     return [item["n"] for item in payload["items"]]
+
+
+async def break_stream(runtime, ticker):
+    ticker.is_down = True
+    ticker.end(cleanly=False)
+    await feed_where(runtime, state="reconnecting")
+
+
+async def call_as(runtime, tool, arguments, tenant):
+    request = ToolRequest(tool, arguments, headers={"x-tenant": tenant})
+    return (await runtime.run(request)).payload

@@ -6,10 +6,11 @@ import trio
 import crank
 from crank.bounds import Bounds
 from crank.protocols.common.jsontext import encode
-from crank.runtime import ToolRequest
 from fixtures.waiting import eventually
 from tests.feeds.rig import (
     QUICK,
+    break_stream,
+    call_as,
     feed_runtime,
     feed_where,
     moment,
@@ -26,12 +27,6 @@ from tests.runtimes import error_of
 
 HOUR = {"history": "1h"}
 SMALL = {"max_bytes": "8KiB"}
-
-
-async def break_stream(runtime, ticker):
-    ticker.is_down = True
-    ticker.end(cleanly=False)
-    await feed_where(runtime, state="reconnecting")
 
 
 @pytest.mark.parametrize("is_mended", [False, True])
@@ -137,17 +132,14 @@ async def test_a_poll_does_not_take_a_dead_holders_word_for_being_connected(tmp_
 
 
 async def test_a_failed_sessions_pages_have_room_for_its_error(tmp_path):
-    async def call(runtime, tool, arguments, tenant):
-        request = ToolRequest(tool, arguments, headers={"x-tenant": tenant})
-        return (await runtime.run(request)).payload
-
     operations = {"ticks": shared("session", output={"max_bytes": "1KiB"})}
     async with ticking(tmp_path, operations, upstream={"forward_headers": ["x-tenant"]}) as api:
         async with crank.open_runtime(tmp_path) as runtime:
-            session = {"session_id": (await call(runtime, "ticks_start", {}, "a"))["session_id"]}
+            started = await call_as(runtime, "ticks_start", {}, "a")
+            session = {"session_id": started["session_id"]}
             await publish(runtime, api.ticker, 200)
         async with crank.open_runtime(tmp_path) as runtime:
-            page = await call(runtime, "ticks_poll", session, "b")
+            page = await call_as(runtime, "ticks_poll", session, "b")
     assert (page["error"]["code"], page["truncated"]) == ("interrupted", False)
     assert (numbers(page), len(encode(page)) <= 1024) == ([*range(1, page["cursor"] + 1)], True)
 

@@ -8,6 +8,7 @@ from crank.protocols.common.jsontext import encode
 from fixtures.waiting import eventually
 from tests.feeds.rig import (
     QUICK,
+    break_stream,
     feed_runtime,
     feed_where,
     moment,
@@ -113,9 +114,7 @@ async def test_an_empty_answer_does_not_pass_for_silence(tmp_path):
         await feed_where(runtime, state="connected")
         before = await moment(runtime)
         assert (await past(runtime, since=before))["history_complete"]
-        ticker.is_down = True
-        ticker.end(cleanly=False)
-        await feed_where(runtime, state="reconnecting")
+        await break_stream(runtime, ticker)
         during = await moment(runtime)
         answer = await past(runtime, since=during)
         assert answer["reconnecting"]

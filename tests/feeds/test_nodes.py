@@ -3,9 +3,8 @@
 import trio
 
 import crank
-from crank.runtime import ToolRequest
 from fixtures.waiting import eventually
-from tests.feeds.rig import feed_where, numbers, past, publish, shared, start, ticking
+from tests.feeds.rig import call_as, feed_where, numbers, past, publish, shared, start, ticking
 from tests.gateway import GatewayProcess, RawClient, http_client
 
 OPERATIONS = {
@@ -81,23 +80,19 @@ async def test_a_one_off_command_opens_and_closes_a_feed(tmp_path):
 
 
 async def test_a_feed_with_forwarded_headers_goes_on_only_with_them(tmp_path):
-    async def call(runtime, tool, arguments, tenant):
-        request = ToolRequest(tool, arguments, headers={"x-tenant": tenant})
-        return (await runtime.run(request)).payload
-
     forwarding = {"forward_headers": ["x-tenant"]}
     async with ticking(tmp_path, {"ticks": OPERATIONS["ticks"]}, upstream=forwarding) as upstream:
         async with crank.open_runtime(tmp_path) as runtime:
-            started = [await call(runtime, "ticks_start", {}, "acme") for _ in range(2)]
+            started = [await call_as(runtime, "ticks_start", {}, "acme") for _ in range(2)]
             kept, lost = ({"session_id": each["session_id"]} for each in started)
             await publish(runtime, upstream.ticker, 1)
         upstream.ticker.count(1)
         async with crank.open_runtime(tmp_path) as runtime:
-            page = await call(runtime, "ticks_poll", lost, "other")
+            page = await call_as(runtime, "ticks_poll", lost, "other")
             assert (numbers(page), page["error"]["code"]) == ([1], "interrupted")
             assert upstream.connections == 1
-            assert numbers(await call(runtime, "ticks_poll", kept | {"max_items": 1}, "acme")) == [
-                1
-            ]
-            assert numbers(await call(runtime, "ticks_poll", kept, "acme")) == [2]
+            assert numbers(
+                await call_as(runtime, "ticks_poll", kept | {"max_items": 1}, "acme")
+            ) == [1]
+            assert numbers(await call_as(runtime, "ticks_poll", kept, "acme")) == [2]
         assert [each.headers["x-tenant"] for each in upstream.requests] == ["acme"] * 2

@@ -8,6 +8,7 @@ from crank.runtime import ToolRequest, check_workspace
 from fixtures.waiting import eventually
 from tests.feeds.rig import (
     QUICK,
+    break_stream,
     feed_runtime,
     feed_where,
     numbers,
@@ -135,9 +136,7 @@ async def test_an_outage_shows_while_it_lasts_and_afterwards(tmp_path, path, gap
     async with feed_runtime(tmp_path, operations) as (runtime, _, ticker):
         session = await start(runtime)
         await publish(runtime, ticker, 1)
-        ticker.is_down = True
-        ticker.end(cleanly=False)
-        await feed_where(runtime, state="reconnecting")
+        await break_stream(runtime, ticker)
         ticker.count(1)
         page = await poll(runtime, session)
         assert (page["reconnecting"], page["interruptions"], page.get("gaps", 0)) == (True, 1, gaps)

@@ -5,3 +5,7 @@ async def drain(stream, items):
         items += batch.items
         malformed += batch.malformed
     return malformed
+
+
+def numbers(items):
+    return [item["n"] for item in items]

@@ -17,7 +17,7 @@ from crank.runtime import ToolRequest
 from fixtures.grpc_raw import GRPC_HEADERS, framed, serve_frames, serve_tcp
 from fixtures.grpc_server import descriptor_set
 from fixtures.waiting import eventually
-from tests.protocols.grpc.streams import drain
+from tests.protocols.grpc.streams import drain, numbers
 
 LARGE = "x" * 1_000_000
 TICKS = [{"n": 1}, {"n": 2}, {"n": 3}]
@@ -44,10 +44,6 @@ def serve(lab, tmp_path):
             yield runtime
 
     return serve
-
-
-def numbers(items):
-    return [item["n"] for item in items]
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])

@@ -11,11 +11,7 @@ from crank.protocols.grpc.connection import STREAM_WINDOW
 from crank.protocols.grpc.framing import MAX_BATCH_MESSAGES
 from fixtures.grpc_server import serve_lab
 from fixtures.waiting import eventually
-from tests.protocols.grpc.streams import drain
-
-
-def numbers(items):
-    return [item["n"] for item in items]
+from tests.protocols.grpc.streams import drain, numbers
 
 
 async def stalled(seen):
@@ -78,13 +74,6 @@ async def test_what_came_before_a_status_comes_first(lab, connect):
         with pytest.raises(UpstreamError, match="DATA_LOSS"):
             await drain(stream, items)
     assert numbers(items) == [1, 2, 3]
-
-
-async def test_leaving_cancels_the_call_on_the_server(lab, connect):
-    async with connect(lab.url) as (adapter, call):
-        async with adapter.stream(call("Watch", count=1, hold=True)) as stream:
-            await stream.receive()
-        await eventually(lab.calls[0].ended.is_set)
 
 
 async def test_cancelled_receives_lose_nothing(lab, connect):

@@ -22,20 +22,12 @@ from crank.protocols.websocket.config import ReplyRules, WebSocketRequest, WebSo
 from fixtures import websocket
 from fixtures.waiting import eventually
 from tests.adapters import open_adapter
+from tests.protocols.websocket.rig import adapter_for, binary_step, playing
+from tests.rest import drain
 
 ACK = {"type": "ack", "ok": True, "job": 7}
 CALLBACK = {"type": "done", "job": 7}
 WITH_CALLBACK = ReplyRules(ack="type == 'ack'", failed="!ok", match="job")
-
-
-@pytest.fixture
-def server():
-    with websocket.serve() as running:
-        yield running
-
-
-def adapter_for(server, **settings):
-    return open_adapter(PROTOCOL, WebSocketUpstream(url=server.url, **settings))
 
 
 @asynccontextmanager
@@ -218,31 +210,20 @@ async def test_a_401_is_tried_once_more_if_the_credential_changed(tmp_path, rota
     assert len(seen) == attempts
 
 
-def binary(data):
-    return {"do": "binary", "with": b64encode(data).decode()}
-
-
 async def test_compressed_frames_are_items_within_the_bound(server):
     packed = [each(b'{"n":1}') for each in (gzip.compress, zlib.compress, zstd.compress)]
     bad = [packed[0][:-4], gzip.compress(b" " * 5_000_000)]
     opaque = [gzip.compress(b"\0\xff"), b"\x78\x01\xff"]
-    steps = [*map(binary, [*bad, *packed, *opaque]), {"do": "close"}]
-    items, malformed = [], 0
-    async with streaming(
-        server, WebSocketRequest(path="/script", send=[{"script": steps}])
-    ) as feed:
-        while batch := await feed.receive():
-            items += batch.items
-            malformed += batch.malformed
+    steps = [*map(binary_step, [*bad, *packed, *opaque]), {"do": "close"}]
+    async with streaming(server, playing(*steps)) as feed:
+        items, malformed = await drain(feed)
     assert items == [{"n": 1}] * 3 + [{"base64": b64encode(each).decode()} for each in opaque]
     assert malformed == 2
 
 
 async def test_a_batch_is_bounded_by_its_inflated_size(server):
-    steps = [binary(gzip.compress(b"x" * 300_000))] * 5
-    async with streaming(
-        server, WebSocketRequest(path="/script", send=[{"script": steps}])
-    ) as feed:
+    steps = [binary_step(gzip.compress(b"x" * 300_000))] * 5
+    async with streaming(server, playing(*steps)) as feed:
         for _ in steps:
             await trio.testing.wait_all_tasks_blocked(0.02)
             assert (await feed.receive()).items == ["x" * 300_000]
@@ -250,8 +231,8 @@ async def test_a_batch_is_bounded_by_its_inflated_size(server):
 
 async def test_a_compressed_answer(server):
     packed = gzip.compress(b'"%b"' % (b"x" * 2000))
-    assert await exchange(server, [binary(packed)], ReplyRules()) == "x" * 2000
+    assert await exchange(server, [binary_step(packed)], ReplyRules()) == "x" * 2000
     with pytest.raises(TooLarge):
-        await exchange(server, [binary(packed)], ReplyRules(), max_reply_bytes=2001)
+        await exchange(server, [binary_step(packed)], ReplyRules(), max_reply_bytes=2001)
     with pytest.raises(UpstreamMalformed, match="cut off"):
-        await exchange(server, [binary(packed[:-9])], ReplyRules())
+        await exchange(server, [binary_step(packed[:-9])], ReplyRules())

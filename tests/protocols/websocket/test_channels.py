@@ -11,11 +11,9 @@ from crank.protocols.common.errors import ConfigError, InvalidArguments, Upstrea
 from crank.protocols.common.memory import MemoryBudget
 from crank.protocols.common.settings import MIB
 from crank.protocols.net.websocket import inbox
-from crank.protocols.websocket import PROTOCOL
-from crank.protocols.websocket.config import Respond, WebSocketRequest, WebSocketUpstream
-from fixtures import websocket
+from crank.protocols.websocket.config import Respond, WebSocketRequest
 from fixtures.waiting import eventually
-from tests.adapters import open_adapter
+from tests.protocols.websocket.rig import adapter_for, binary_step, playing
 
 RESPOND = [
     Respond(when="ping", send={"pong": "${reply.ping}"}),
@@ -23,22 +21,8 @@ RESPOND = [
 ]
 
 
-@pytest.fixture
-def server():
-    with websocket.serve() as running:
-        yield running
-
-
-def adapter_for(server, **settings):
-    return open_adapter(PROTOCOL, WebSocketUpstream(url=server.url, **settings))
-
-
-def playing(*steps):
-    return WebSocketRequest(path="/script", send=[{"script": steps}])
-
-
 async def test_pings_are_answered_and_are_not_a_calls_answer(server):
-    packed = {"do": "binary", "with": b64encode(gzip.compress(b'{"ping":"a"}')).decode()}
+    packed = binary_step(gzip.compress(b'{"ping":"a"}'))
     async with adapter_for(server, respond=RESPOND) as (adapter, call):
         reply = await adapter.call(call(playing({"ping": 0}, packed, "hey", "done"), word="hey"))
     await eventually(lambda: not server.open_connections)
