@@ -6,7 +6,7 @@ from base64 import b64decode
 import mcp
 import pytest
 
-from fixtures.conformance.upstream import WAV
+from fixtures.conformance.upstream import PDF, WAV
 from fixtures.rest_http import HttpServer, serve
 from tests import gateway as gateways
 from tests.gateway import LEGACY, MODERN, connect, payload_of, write_workspace
@@ -55,6 +55,7 @@ CASES = [
     ("audio/wav", b"ID3" + bytes(20), "audio", "audio/mpeg"),
     ("audio/ogg", b"OggS" + bytes(20), "resource", "audio/ogg"),
     ("audio/wav", b"OggS" + bytes(20), "resource", UNKNOWN),
+    ("application/pdf", PDF, "resource", "application/pdf"),
 ]
 
 

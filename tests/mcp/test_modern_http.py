@@ -5,7 +5,6 @@ from base64 import b64encode
 
 import pytest
 import trio
-from werkzeug.datastructures import Headers
 
 from fixtures.waiting import eventually
 from tests.gateway import (
@@ -127,15 +126,23 @@ async def test_a_closed_connection_cancels_the_request(modern, upstream, key, to
         await eventually(lambda: upstream.left[key])
 
 
-async def test_an_abandoned_poll_consumes_nothing(modern, upstream, key):
-    started = await modern.call("feed_start", {"key": key, "after_release": True})
-    poll = {"session_id": started["session_id"], "wait_ms": 30_000}
-    with trio.move_on_after(0.1):
-        await modern.call("feed_poll", poll)
-    await modern.call("greet")  # by now the gateway has seen the connection close
-    upstream.released.add(key)
-    await trio.sleep(0.1)
-    assert (await modern.call("feed_poll", poll))["items"][0]["data"] == {"n": 1}
+@pytest.mark.parametrize("toolset", ["", "searched"], ids=["directly", "through crank_call"])
+async def test_an_abandoned_poll_consumes_nothing(gateway, upstream, key, toolset):
+    async with connect(f"{gateway.mcp_url}/{toolset}") as client:
+
+        def call(name, **arguments):
+            if toolset:
+                return client.call("crank_call", {"name": name, "arguments": arguments})
+            return client.call(name, arguments)
+
+        session = (await call("feed_start", key=key, after_release=True))["session_id"]
+        with trio.move_on_after(0.05):
+            await call("feed_poll", session_id=session, wait_ms=30_000)
+        await client.ask("tools/list")  # by now the gateway has seen the connection close
+        upstream.released.add(key)
+        await trio.sleep(0.1)
+        polled = await call("feed_poll", session_id=session, wait_ms=30_000)
+    assert polled["items"][0]["data"] == {"n": 1}
 
 
 async def test_progress_rises_and_logs_need_a_level(modern):
@@ -217,7 +224,9 @@ async def test_a_session_outlives_the_removal_of_its_operation(
 async def test_a_session_does_not_keep_the_request_that_started_it(modern, key):
     def kept():
         gc.collect()
-        return [it for it in gc.get_objects() if type(it) is Headers and it.get("x-mark") == key]
+        # The collector does not track a dictionary of strings, so it is found by what holds it.
+        held = gc.get_referents(*gc.get_objects())
+        return any(type(it) is dict and it.get("x-mark") == key for it in held)
 
     response = await modern.post(modern.tool_call("feed_start", {"key": key}), {"x-mark": key})
     assert "session_id" in payload_of(response.json()["result"])

@@ -1,13 +1,10 @@
 """Tool lists and results, in every revision."""
 
 import json
-from base64 import b64decode
 
 import jsonschema_rs
 import pytest
-import trio
 
-from fixtures.conformance.upstream import PDF, PNG, WAV
 from tests.gateway import (
     LEGACY,
     MODERN,
@@ -158,21 +155,6 @@ async def test_the_text_is_the_payload_as_compact_json(modern):
     assert result["content"] == [{"type": "text", "text": '{"result":"Hello, Zoë!"}'}]
 
 
-async def test_media_follows_the_payload_in_its_own_block(modern):
-    async def block(tool):
-        _, media = (await modern.post(modern.tool_call(tool))).json()["result"]["content"]
-        return media
-
-    image, audio, document = [await block(tool) for tool in ("image", "audio", "document")]
-    assert (image["type"], image["mimeType"], b64decode(image["data"])) == (
-        "image",
-        "image/png",
-        PNG,
-    )
-    assert (audio["type"], b64decode(audio["data"])) == ("audio", WAV)
-    assert (document["type"], b64decode(document["resource"]["blob"])) == ("resource", PDF)
-
-
 @pytest.mark.parametrize("version", VERSIONS)
 async def test_a_tools_error_is_a_result_without_structure(gateway, version):
     async with connect(gateway.mcp_url, version) as client:
@@ -184,24 +166,6 @@ async def test_a_tools_error_is_a_result_without_structure(gateway, version):
             assert result["isError"] is True
             assert "structuredContent" not in result
             assert payload_of(result)["error"]["code"] == code
-
-
-async def test_headers_and_trace_context_reach_the_runner(gateway, modern, monkeypatch):
-    requests, run = [], type(gateway.runtime).run
-
-    async def record(runtime, request, sink):
-        requests.append(request)
-        return await run(runtime, request, sink)
-
-    monkeypatch.setattr(type(gateway.runtime), "run", record)
-    parent = f"00-{'1' * 32}-{'2' * 16}-01"
-    headers = {"X-Team": "blue", "traceparent": "outer", "tracestate": "outer=1"}
-    await modern.post(modern.tool_call("greet", meta={"traceparent": parent}), headers)
-    await modern.post(modern.tool_call("greet", meta={"traceparent": "a\r\nb"}))
-    first, second = (request.headers for request in requests)
-    assert (first["x-team"], first["traceparent"]) == ("blue", parent)
-    assert "tracestate" not in first
-    assert "traceparent" not in second
 
 
 async def test_a_fault_of_the_gateway_is_logged_and_not_shown(gateway, modern, monkeypatch, caplog):
@@ -235,18 +199,3 @@ async def test_crank_call_does_not_get_past_a_required_task(gateway):
         assert not (await legacy.ask("tasks/result", {"taskId": task["taskId"]}))["result"].get(
             "isError"
         )
-
-
-async def test_a_poll_through_crank_call_that_is_abandoned_loses_nothing(gateway, upstream, key):
-    async with connect(f"{gateway.mcp_url}/searched") as client:
-
-        def through(name, **arguments):
-            return client.call("crank_call", {"name": name, "arguments": arguments})
-
-        session = (await through("feed_start", key=key, after_release=True))["session_id"]
-        with trio.move_on_after(0.05):
-            await through("feed_poll", session_id=session, wait_ms=30_000)
-        await client.ask("tools/list")  # by now the gateway has seen the connection close
-        upstream.released.add(key)
-        await trio.sleep(0.1)
-        assert (await through("feed_poll", session_id=session))["items"][0]["data"] == {"n": 1}

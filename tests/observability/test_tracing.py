@@ -29,6 +29,9 @@ async def test_without_an_endpoint_only_a_valid_context_passes_through(tmp_path)
         assert await seen_upstream(gateway) == {}
         assert await seen_upstream(gateway, CONTEXT) == CONTEXT
         assert await seen_upstream(gateway, meta=CONTEXT) == CONTEXT
+        inner = {"traceparent": PARENT.replace(SPAN, "1" * 16)}
+        assert await seen_upstream(gateway, CONTEXT, inner) == inner
+        assert await seen_upstream(gateway, meta={"traceparent": f"01{PARENT[2:]}-a\r\nb"}) == {}
         future = {"traceparent": f"01{PARENT[2:]}-more"}
         assert await seen_upstream(gateway, future | {"tracestate": "x" * 2000}) == future
         assert await seen_upstream(gateway, {"tracestate": "vendor=1"}) == {}
