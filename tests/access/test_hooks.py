@@ -126,8 +126,12 @@ async def test_a_refused_delivery_is_a_gap_unless_it_is_a_strangers(tmp_path, da
     async with receiving(folder) as (runtime, http, url):
         await post(http, url, 1)
         assert (await post(http, url, data, secret=secret)).status_code > 400
-        window = await runtime.call("events", {"collect": {"since": "1h", "window_ms": 300}})
-        assert (window["item_count"], window.get("gaps", 0)) == (1, gaps)
+
+        async def is_reported():  # a gap is committed after the refusal is answered
+            window = await runtime.call("events", {"collect": {"since": "1h", "window_ms": 300}})
+            return (window["item_count"], window.get("gaps", 0)) == (1, gaps)
+
+        await eventually(is_reported)
 
 
 async def test_past_the_posts_in_flight_comes_503(tmp_path):

@@ -45,10 +45,13 @@ def test_the_focus_stays_with_its_row_and_the_dialog_names_it(page, site):
 
 
 def test_a_cancel_that_comes_too_late_is_told_and_audited_as_that(page, site):
-    job = call_by_mcp(site, "export_start", {"checks": 15})["job_id"]
+    site.shop.answer("late", 202, {}, {"location": "/late"})
+    add(site, "late", "/late", execution={"mode": "async_job", "job": {"poll_interval": "100ms"}})
+    job = call_by_mcp(site, "late_start")["job_id"]
     page.goto(f"{site.url}/#/jobs/{job}")
     press(page, "Cancel job")
-    call_by_mcp(site, "export_result", {"job_id": job, "wait_ms": 20_000})
+    site.shop.answer("late", 200, {"rows": []})
+    call_by_mcp(site, "late_result", {"job_id": job, "wait_ms": 20_000})
     press(page.get_by_role("dialog"), "Cancel job")
     expect(
         page.get_by_text("already ended, so nothing was done. Status: Completed")
@@ -158,6 +161,9 @@ def test_an_outdated_link_says_so(page, site):
     for _ in ("while signed in", "while signed out"):
         page.goto(f"{site.url}/#token=of-the-last-start")
         expect(page.get_by_role("alert")).to_contain_text("no longer valid")
+        page.reload()
+        expect(field(page, "Admin token")).to_be_visible()
+        expect(page.get_by_role("alert")).to_have_count(0)
 
 
 @pytest.mark.parametrize("tool", ["ticks", "alarms"])
