@@ -2,9 +2,7 @@
 
 import json
 import re
-import subprocess
 from contextlib import asynccontextmanager
-from functools import partial
 
 import mcp
 import pytest
@@ -21,17 +19,12 @@ from tests.administration import administer
 from tests.gateway import (
     CRANK,
     MODERN,
-    NODE_FOLDER,
-    find_node,
     http_client,
     payload_of,
     serve,
     write_workspace,
 )
-from tests.mcp.test_official_clients import TypeScriptClient
-from tests.stores import postgres, store_url
-
-__all__ = ["postgres", "store_url"]
+from tests.mcp.test_official_clients import typescript_client
 
 ENVIRON = {"CRANK_SECRET_KEY": "k" * 32, "OAUTH_CLIENT": "a-client-that-looks-secret"}
 
@@ -367,15 +360,10 @@ async def test_the_python_client_of_2025_gets_the_link_as_an_error(node, issuer)
 
 @pytest.mark.parametrize("era", ["legacy", MODERN])
 async def test_the_typescript_client_shows_the_link(node, issuer, era):
-    command = [find_node(), NODE_FOLDER / "mcp-client.js", f"{node.url}/mcp", era, "links"]
-    async with trio.open_nursery() as nursery:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        process = await nursery.start(partial(trio.run_process, command, **pipes))
-        client = TypeScriptClient(process)
+    async with typescript_client(f"{node.url}/mcp", era, "links") as client:
         assert "crank_connect" in (await client.connect())["tools"]
         [link] = (await client.call("me", {}))["links"]
         await client.call(
             "crank_connect", {"code": code_on(await visit(issuer.agree(link, "ann")))}
         )
         assert payload_of((await client.call("me", {}))["result"])["result"]["user"] == "ann"
-        await process.stdin.aclose()

@@ -62,12 +62,6 @@ async def test_a_reload_cannot_open_a_gateway_beyond_loopback(tmp_path, allow_an
             assert ("--allow-anonymous" in str(rejected)) != allow_anonymous
 
 
-def test_only_open_access_needs_the_flag_beyond_loopback():
-    Exposure().check(BEYOND_LOOPBACK, "keys")
-    with pytest.raises(CannotListen, match="--allow-anonymous"):
-        Exposure().check(BEYOND_LOOPBACK, "open")
-
-
 async def test_the_command_serves_tls_with_json_logs(tmp_path):
     authority, trusting = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(trusting)

@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from crank.cli import main
+from tests.gateway import CRANK
 from tests.runtimes import operation, write_workspace
 
 WORKSPACE = """\
@@ -58,7 +59,6 @@ operations:
 toolsets:
   support: {tools: [{operation: get_order, as: order}, {operation: few, as: feed}]}
 """
-CRANK = [sys.executable, "-m", "crank"]
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ from crank.bounds import DEFAULT_BOUNDS
 from fixtures.chat import ChatServer, serve_chat
 from fixtures.rest import RestServer, serve_rest
 from fixtures.waiting import eventually
+from tests.gateway import PATIENCE
 from tests.runtimes import operation, write_workspace
 
-PATIENCE = 30
 API_KEY = "sk-test-0123456789"
 ORDER = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 OFTEN = {"job": {"poll_interval": "10ms"}}

@@ -24,8 +24,8 @@ from crank.console.display import printable
 from crank.server.gateway import open_gateway
 from fixtures.chat import calls, hangs, says
 from fixtures.waiting import eventually
-from tests.console.support import PATIENCE, connect, open_scene, open_upstreams
-from tests.gateway import CRANK
+from tests.console.support import connect, open_scene, open_upstreams
+from tests.gateway import CRANK, PATIENCE
 
 NOISE = "a\x1b]0;title\x07b\x1b[2Jc\x9b31md\re\u202ef"
 

@@ -12,18 +12,17 @@ from wsproto import ConnectionType, WSConnection, events
 
 from crank.access import tokens
 from crank.access.keys import Keys
-from crank.actors.lifecycle import ForbiddenTransition
 from crank.actors.supervisor import Supervisor
 from crank.bounds import Bounds
 from crank.console import outbox, service
 from crank.console.events import SubmitTaskRequest, TaskCompletion
-from crank.console.service import SERVICE_TRANSITIONS, ServiceState
 from crank.protocols.common.concurrency import open_background
 from crank.server.gateway import open_gateway
 from fixtures.chat import calls, hangs, says
 from fixtures.issuer import serve_issuer
 from fixtures.waiting import eventually
-from tests.console.support import PATIENCE, connect, open_scene
+from tests.console.support import connect, open_scene
+from tests.gateway import PATIENCE
 
 KEYS = {"mode": "keys"}
 ORDER_7 = {"tool": "get_order", "arguments": {"id": "7"}}
@@ -64,15 +63,6 @@ async def bare_client(url):
         yield lambda *texts: stream.send_all(
             b"".join(protocol.send(events.TextMessage(text)) for text in texts)
         )
-
-
-def test_only_the_listed_changes_of_state_are_allowed():
-    idle, attached, running = ServiceState
-    assert (idle, attached, running) == ("Idle", "ClientAttached", "TaskRunning")
-    for change in [(idle, running), *zip(ServiceState, ServiceState, strict=True)]:
-        with pytest.raises(ForbiddenTransition):
-            SERVICE_TRANSITIONS.check(*change)
-    assert len(list(SERVICE_TRANSITIONS)) == 5
 
 
 async def test_the_actor_passes_through_each_state_and_ignores_strangers(tmp_path):

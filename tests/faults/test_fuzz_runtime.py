@@ -178,11 +178,7 @@ async def test_any_grpc_message(tmp_path):
                 return [await answer_of(runtime, name, arguments) for name in operations][-1]
 
             assert "result" in await check(sound)
-            await fuzz_async(80, mutated(sound), lambda each: discard(check(each)))
-
-
-async def discard(awaitable):
-    await awaitable
+            await fuzz_async(80, mutated(sound), check)
 
 
 @asynccontextmanager
@@ -245,7 +241,7 @@ async def test_any_soap_message_and_reply(tmp_path):
             assert "result" in await check((arguments, replies[0]))
             broken = st.one_of(*map(mutated_xml, replies), damaged(replies[0]))
             cases = st.tuples(mutated(arguments), broken)
-            await fuzz_async(50, cases, lambda each, check=check: discard(check(each)))
+            await fuzz_async(50, cases, check)
 
 
 def _requests(version):

@@ -226,11 +226,8 @@ async def test_any_challenge_or_token(tmp_path, kind):
             async with crank.open_runtime(tmp_path, "memory", environ={"URL": server.url}) as it:
                 return await answer_of(it, "get", {})
 
-        async def check(reply):
-            await answer_after(reply)
-
         assert await answer_after(sound) == {"result": {"a": 1}}
-        await fuzz_async(4, broken, check)
+        await fuzz_async(4, broken, answer_after)
 
 
 _BLOCKS = [

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import mcp
@@ -55,6 +55,16 @@ class TypeScriptClient:
             assert chunk, "the client threw: see its stderr"
             line += chunk
         return json.loads(line)
+
+
+@asynccontextmanager
+async def typescript_client(*arguments):
+    command = [find_node(), NODE_FOLDER / "mcp-client.js", *arguments]
+    async with trio.open_nursery() as nursery:
+        start = partial(trio.run_process, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        process = await nursery.start(start)
+        yield TypeScriptClient(process)
+        await process.stdin.aclose()
 
 
 async def use_every_mode(client, version, upstream, key):
@@ -110,9 +120,5 @@ async def test_the_python_client_left_to_itself_chooses_the_modern_era(gateway):
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_the_typescript_client(gateway, upstream, key, era):
-    command = [find_node(), NODE_FOLDER / "mcp-client.js", gateway.mcp_url, era]
-    async with trio.open_nursery() as nursery:
-        start = partial(trio.run_process, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        process = await nursery.start(start)
-        await use_every_mode(TypeScriptClient(process), ERAS[era], upstream, key)
-        await process.stdin.aclose()
+    async with typescript_client(gateway.mcp_url, era) as client:
+        await use_every_mode(client, ERAS[era], upstream, key)

@@ -1,6 +1,5 @@
 """The HTTP+SSE transport, and the revision that it came with."""
 
-import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -16,12 +15,10 @@ from fixtures.issuer import serve_issuer
 from fixtures.waiting import eventually
 from tests.gateway import (
     LEGACY,
-    NODE_FOLDER,
     Events,
     GatewayProcess,
     RawClient,
     connect,
-    find_node,
     http_client,
     payload_of,
     serve,
@@ -29,7 +26,7 @@ from tests.gateway import (
 )
 from tests.guarded import bearer, guarded
 from tests.mcp.sample import bounded
-from tests.mcp.test_official_clients import PythonClient, TypeScriptClient, use_every_mode
+from tests.mcp.test_official_clients import PythonClient, typescript_client, use_every_mode
 
 OLDEST = "2024-11-05"
 HELLO = {"result": "Hello, world!"}
@@ -79,12 +76,8 @@ async def test_the_python_client(gateway, upstream, key):
 
 
 async def test_the_typescript_client(gateway, upstream, key):
-    command = [find_node(), NODE_FOLDER / "mcp-client.js", f"{gateway.url}/sse", "sse"]
-    async with trio.open_nursery() as nursery:
-        start = partial(trio.run_process, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        process = await nursery.start(start)
-        await use_every_mode(TypeScriptClient(process), LEGACY, upstream, key)
-        await process.stdin.aclose()
+    async with typescript_client(f"{gateway.url}/sse", "sse") as client:
+        await use_every_mode(client, LEGACY, upstream, key)
 
 
 async def test_the_oldest_revision_gets_only_what_its_schema_has(gateway):

@@ -146,13 +146,11 @@ def http2_client(path=None):
     return client
 
 
-async def test_a_non_ascii_path_in_http2_ends_only_its_connection(site):
-    await read_to_end(await site.send(http2_client("/é").data_to_send()))
-    await site.assert_serving()
-
-
-async def test_a_non_ascii_subprotocol_ends_only_its_connection(site):
-    await read_to_end(await site.send(BAD_HANDSHAKE))
+@pytest.mark.parametrize(
+    "opening", [http2_client("/é").data_to_send(), BAD_HANDSHAKE], ids=["http2 path", "subprotocol"]
+)
+async def test_a_non_ascii_request_ends_only_its_connection(site, opening):
+    await read_to_end(await site.send(opening))
     await site.assert_serving()
 
 
