@@ -23,6 +23,7 @@ class Crowd(NamedTuple):
     count: int
     cores: float  # used by all together
     kilobytes: float  # of each, beside its buffered items
+    slowest_poll: float  # in milliseconds
 
 
 def following(path, **streaming):
@@ -81,16 +82,21 @@ def hold_sessions(source, wanted, seconds):
         memory = (server.resident_kib() - empty) * 1024 - buffered
         require(source.get("/counts")["ticking"] == count, "some sessions lost their streams")
         with Client(server) as client:
-            for session, started in sessions[:: max(count // CHECKED_SESSIONS, 1)]:
-                _check_ticks(client.call("feed_poll", session_id=session), ended - started)
-    return Crowd(count, cpu / (ended - began), memory / count / 1000)
+            checked = sessions[:: max(count // CHECKED_SESSIONS, 1)]
+            slowest = max(_check_ticks(client, *each) for each in checked)
+    return Crowd(count, cpu / (ended - began), memory / count / 1000, slowest)
 
 
-def _check_ticks(page, age):
+def _check_ticks(client, session, started):
+    """Poll a session, and return the milliseconds that it took."""
+    asked = time.monotonic()
+    page, age = client.call("feed_poll", session_id=session), asked - started
+    took = (time.monotonic() - asked) * 1000
     numbers = [item["data"]["number"] for item in page["items"]]
     require(page["status"] == "running" and numbers, f"a session is not live: {page}")
     require(page["has_more"] or len(numbers) >= int(age) - 1, "a session fell behind its stream")
     require(numbers == list(range(numbers[0], numbers[-1] + 1)), "an event was lost or doubled")
+    return took
 
 
 def many_sessions(source, rounds):
@@ -103,6 +109,7 @@ def many_sessions(source, rounds):
         yield Figure(f"{name}: started in {START_SECONDS} s", [crowd.count], **marks)
         yield Figure(f"{name}: CPU", [crowd.cores], "cores", target=0.5 if is_target else None)
         yield Figure(f"{name}: memory of each", [crowd.kilobytes], "KB", target=64)
+        yield Figure(f"{name}: the slowest of {CHECKED_SESSIONS} polls", [crowd.slowest_poll], "ms")
     few, many = crowds[1000], crowds[10_000]
     more = f"{many.count / few.count:.3g} times the sessions"
     yield growth(f"{more}: CPU per session", [few.cores / few.count], [many.cores / many.count])
