@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from crank.cli import YOUNG_OBJECTS
+from crank.cli.process import YOUNG_OBJECTS
 
 settings.register_profile(
     "seeded",

@@ -7,9 +7,6 @@ from typing import Any
 
 import click
 
-# Young collections are the costly ones when many objects are alive; the default is 700.
-YOUNG_OBJECTS = 50_000
-
 # Name: (the module here whose `command` it is, its line in `crank --help`).
 COMMANDS = {
     "demo": ("demo", "Run sample upstreams and a gateway over them."),
@@ -33,9 +30,9 @@ COMMANDS = {
 class _LazyGroup(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the process's own program."""
-        # Imports and loading make many objects and little garbage. Collections while they run, and
-        # the last one at exit, would take a fifth of a short command's time.
-        gc.set_threshold(YOUNG_OBJECTS)
+        # Imports and loading make many objects that last. Full collections while they run, and the
+        # last one at exit, would take a fifth of a short command's time. Young ones are cheap.
+        gc.set_threshold(700, 10, 700)
         atexit.register(gc.freeze)
         return super().__call__(*args, **kwargs)
 

@@ -10,10 +10,11 @@ from contextlib import suppress
 import click
 
 from crank.bounds import descriptor_limit
-from crank.cli import YOUNG_OBJECTS
 from crank.observability.logs import JsonFormatter, TextFormatter
 from crank.server.listening import DEFAULT_PORT
 
+# Few of a request's objects then live through a collection. The default is 700.
+YOUNG_OBJECTS = 50_000
 _M_ARENA_MAX = -8  # of glibc's mallopt
 # Some systems allow a billion, and programs that Crank starts may iterate over them all.
 _ENOUGH_DESCRIPTORS = 262_144
