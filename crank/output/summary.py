@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, compress, filterfalse, islice
+from itertools import accumulate, chain, compress, filterfalse
 from operator import itemgetter, not_
 
 from crank.bounds import FIXED
@@ -14,7 +14,6 @@ from crank.protocols.common.numbers import NUMBER_TYPES
 
 TOP_VALUES = 5
 WHOLE_ITEM = "@"  # the field of items that are not objects
-_WIDEST = 100 * FIXED.summary_fields  # members that are looked at, to find that many fields
 
 _is_numeric = re.compile(
     r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,999})?(?:[eE][+-]?[0-9]{1,2})?"
@@ -138,21 +137,14 @@ class Summary:
                 self._capped = True
 
     def _add_objects(self, name: str, objects: list[JsonObject]) -> None:
-        if max(map(len, objects)) > _WIDEST:
-            objects, self._capped = [self._narrowed(name, each) for each in objects], True
+        prefix, fields, paths = f"{name}." if name else "", self._fields, self._paths
+        most, longest = FIXED.summary_fields, FIXED.summary_name  # an item may have a million keys
         for key, column in _columns(objects):
-            dotted = f"{name}.{key}" if name else key
-            is_full = len(self._fields) >= FIXED.summary_fields
-            if len(dotted) > FIXED.summary_name or (is_full and dotted not in self._paths):
+            dotted = prefix + key
+            if (len(fields) >= most and dotted not in paths) or len(dotted) > longest:
                 self._capped = True
             else:
-                self._add_column(dotted, column)
-
-    def _narrowed(self, name: str, wide: JsonObject) -> JsonObject:
-        """Keep an object's first members, and those that are being counted already."""
-        prefix = f"{name}." if name else ""
-        known = (path.removeprefix(prefix) for path in self._paths if path.startswith(prefix))
-        return dict(islice(wide.items(), _WIDEST)) | {it: wide[it] for it in known if it in wide}
+                self._add_column(dotted, list(column))
 
     def to_json(self) -> JsonObject:
         """Return `{count, fields}`, with `fields_truncated` if some were left out."""
@@ -161,9 +153,9 @@ class Summary:
         return summary | {"fields_truncated": True} if self._capped else summary
 
 
-def _columns(objects: list[JsonObject]) -> Iterable[tuple[str, list[Json]]]:
+def _columns(objects: list[JsonObject]) -> Iterable[tuple[str, Sequence[Json]]]:
     if len(objects) == 1:
-        return ((key, [value]) for key, value in objects[0].items())
+        return zip(objects[0], zip(objects[0].values(), strict=True), strict=True)
     if len(set(map(len, objects))) == 1:
         with suppress(KeyError):  # as many keys, but not the same ones
             return [(key, list(map(itemgetter(key), objects))) for key in objects[0]]

@@ -79,7 +79,6 @@ def test_samples_are_spread_from_the_first_item_to_the_last(sizes, wanted):
 
 def test_a_known_field_is_counted_wherever_it_stands_in_a_very_wide_item():
     summary = Summary()
-    summary.add([{"in": {"price": 1}}])
-    summary.add([{"in": {f"k{n}": n for n in range(20_000)} | {"price": 3}}])
+    summary.add([{"in": {"price": 1}}, {"in": {f"k{n}": n for n in range(20_000)} | {"price": 3}}])
     facts = summary.to_json()
     assert (facts["fields"]["in.price"]["mean"], facts["fields_truncated"]) == (2, True)
