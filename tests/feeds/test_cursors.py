@@ -3,10 +3,21 @@
 import random
 
 import pytest
+import trio
 
 import crank
 from crank.bounds import Bounds
-from tests.feeds.rig import feed_where, numbers, poll, publish, shared, start, ticking
+from tests.feeds.rig import (
+    QUICK,
+    feed_where,
+    moment,
+    numbers,
+    poll,
+    publish,
+    shared,
+    start,
+    ticking,
+)
 
 BOUNDS = Bounds(log_read_bytes=600, feed_tail_bytes=1500)
 
@@ -112,3 +123,23 @@ async def test_a_session_without_a_filter_gets_the_pages_of_one_that_passes_all(
                     cursors.append(plain["cursor"])
                     dropped += plain["dropped"]
     assert dropped
+
+
+async def test_evicted_items_behind_an_outage_make_a_history_incomplete(tmp_path):
+    ticks = shared("session", "/ticks?ids=1", feed={"history": "2s"}, select=None, streaming=QUICK)
+    bounds = Bounds(log_read_bytes=600, feed_tail_bytes=300)
+    async with (
+        ticking(tmp_path, {"ticks": ticks}) as upstream,
+        crank.open_runtime(tmp_path, bounds=bounds) as runtime,
+    ):
+        await publish(runtime, upstream.ticker, 1)
+        session = await start(runtime, since=await moment(runtime))
+        upstream.ticker.end(cleanly=False)
+        await trio.sleep(3.4)  # until the outage's empty entry has aged out
+        for _ in range(20):
+            upstream.ticker.count(1)
+            await trio.sleep(0.01)
+        await trio.sleep(3.3)
+        await publish(runtime, upstream.ticker, 1)
+        page = await poll(runtime, session)
+    assert page["history_complete"] == (page["dropped"] == 0)

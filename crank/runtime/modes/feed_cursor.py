@@ -212,7 +212,8 @@ class _Scan:
             if len(self._places) > 2 and self._places[-3].cursor == self.newest:
                 del self._places[-2]  # or a filter that passes nothing would collect places
             is_last_opening = feed.is_live and run.mark.number >= feed.opened.number
-            if is_last_opening and record.is_live and not self._is_filtered:
+            # Items are evicted oldest first, so all that follow one that was read are still there.
+            if run.items and is_last_opening and record.is_live and not self._is_filtered:
                 self._skip_to(feed.head)
                 self._last_run = run
 
