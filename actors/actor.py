@@ -6,7 +6,6 @@ the step's other effects. If the commit fails, the state is as it was.
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeAlias
 
@@ -82,13 +81,15 @@ class Journal(Protocol):
 class Source:
     """An actor's side of the upstream. It has the methods that its machine's effects need."""
 
+    # Set by the host: whether a request is under way, so that no reading may be put off.
+    is_awaited: Callable[[], bool] = bool
+
     async def run(self, tell: Tell) -> News:
         """Do the work, telling the actor how it goes, and return the news of its end."""
         raise NotImplementedError
 
-    def attended(self) -> AbstractAsyncContextManager[None]:
-        """Tell all that has arrived, and then hold nothing back while a request is handled."""
-        return nullcontext()
+    async def catch_up(self) -> None:
+        """Tell all that has arrived, if reading has been put off."""
 
     async def send(self, message: Any) -> None:
         """Pass a message on, in bounded time. What this raises goes to the message's sender."""

@@ -123,8 +123,9 @@ class Delivery:
     id: str | None = None  # the same when it is posted again
 
 
-# Is given the size of the read before, and says whether it waited.
-Pause: TypeAlias = Callable[[int], Awaitable[bool]]
+# Is called before each read of a socket, and says whether it waited. If the read may be put off, it
+# is given a wait that ends once much has arrived, or the connection has ended.
+Pause: TypeAlias = Callable[[Callable[[], Awaitable[None]] | None], Awaitable[bool]]
 
 
 class Stream:

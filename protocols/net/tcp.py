@@ -5,6 +5,7 @@ read and write. For a message that is not there yet, that costs more than parsin
 """
 
 import socket
+from contextlib import suppress
 
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, wait_readable, wait_writable
@@ -12,6 +13,7 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, wait_readable, wa
 from crank.protocols.common.contract import Pause
 
 READ_BYTES = 64 * 1024
+_MUCH = 16 * 1024  # well below a socket's buffer, so that the peer is never held up
 
 
 class TcpStream(trio.abc.HalfCloseableStream):
@@ -21,21 +23,33 @@ class TcpStream(trio.abc.HalfCloseableStream):
         self.socket = socket.socket(fileno=connected.socket.detach())
         self.socket.setblocking(False)
         self.pause: Pause | None = None
-        self._last_read = 0
+        self._trickles = False
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while True:
-            if not (self.pause and await self.pause(self._last_read)):
+            may_wait = self._wait_for_much if self._trickles else None
+            if not (self.pause and await self.pause(may_wait)):
                 await wait_readable(self._descriptor())
             try:
                 data = self.socket.recv(max_bytes or READ_BYTES)
             except BlockingIOError:
-                self._last_read = 0
+                self._trickles = False
             except OSError as error:
                 raise trio.BrokenResourceError from error
             else:
-                self._last_read = len(data)
+                self._trickles = 0 < len(data) < _MUCH
                 return data
+
+    async def _wait_for_much(self) -> None:
+        self._wake_at(_MUCH)
+        try:
+            await wait_readable(self._descriptor())
+        finally:
+            self._wake_at(1)
+
+    def _wake_at(self, size: int) -> None:
+        with suppress(OSError):  # it is closed; or this is Windows, where any byte ends the wait
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await checkpoint_if_cancelled()

@@ -113,8 +113,8 @@ class LinesStream(HttpStream):
 
     async def receive(self) -> Batch | None:
         while self._unparsed or not self._ended:
-            if self._unparsed:
-                await trio.lowlevel.checkpoint()
+            if self._unparsed:  # they came in time, so a window's end does not cut them off
+                await trio.lowlevel.cancel_shielded_checkpoint()
             else:
                 chunk = await self._read()
                 self._ended = not chunk

@@ -13,7 +13,7 @@ from fixtures.rest import serve_rest
 from fixtures.ticker import Ticker
 from fixtures.tls import server_context
 from fixtures.waiting import eventually
-from tests.runtimes import operation, write_workspace
+from tests.runtimes import drain, operation, write_workspace
 
 # So few reads that each is put off, and for longer than any test waits.
 CROWDED = Bounds(background_reads=0.001, read_pause=300)
@@ -40,15 +40,19 @@ async def publish_singly(ticker, count):
         await trio.sleep(0.03)
 
 
-async def stored_count(runtime, handle):
-    return (await runtime.store.sessions.get(handle["session_id"])).newest
+async def until_stored(runtime, handle, condition):
+    async def holds():
+        return condition(await runtime.store.sessions.get(handle["session_id"]))
+
+    await eventually(holds)
 
 
 @pytest.mark.parametrize("secure", [False, True])
 async def test_a_poll_gets_all_that_has_arrived_though_it_was_not_read(tmp_path, secure):
     async with paused_session(tmp_path, secure=secure) as (runtime, handle, ticker):
         await publish_singly(ticker, 12)
-        assert await stored_count(runtime, handle) <= 2  # one read may have been waiting already
+        # One read may have been waiting already.
+        assert (await runtime.store.sessions.get(handle["session_id"])).newest <= 2
         page = await runtime.call("feed_poll", handle | {"wait_ms": 0})
         assert (page["items"], page["has_more"]) == (list(range(2, 14)), False)
 
@@ -84,23 +88,60 @@ async def test_a_shutdown_keeps_what_had_arrived(tmp_path):
         assert (await successor.call("feed_poll", handle))["items"] == [2, 3, 4, 5]
 
 
-async def test_a_poll_finds_the_end_of_the_stream(tmp_path):
+async def test_polls_find_a_clean_end_after_all_that_came_before_it(tmp_path):
     async with paused_session(tmp_path) as (runtime, handle, ticker):
         await publish_singly(ticker, 3)
         ticker.end(cleanly=True)
-        await trio.sleep(0.03)
-        page = await runtime.call("feed_poll", handle | {"wait_ms": 0})
-        assert (page["items"], page.get("stop_reason")) == ([2, 3, 4], "upstream_closed")
+        items, last = await drain(runtime, "feed", handle["session_id"])
+        assert (items, last["stop_reason"]) == ([2, 3, 4], "upstream_closed")
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_a_burst_is_read_without_a_request(tmp_path, secure):
+    async with paused_session(tmp_path, secure=secure) as (runtime, handle, ticker):
+        await publish_singly(ticker, 2)
+        ticker.count(300, text="x" * 1000)
+        await until_stored(runtime, handle, lambda it: it.newest > 280)  # the rest is a trickle
+        await runtime.call("feed_stop", handle)
+        items, _ = await drain(runtime, "feed", handle["session_id"])
+        assert items == list(range(2, 304))
+
+
+async def test_a_broken_connection_is_noticed_without_a_request(tmp_path):
+    async with paused_session(tmp_path) as (runtime, handle, ticker):
+        await publish_singly(ticker, 3)
+        ticker.end(cleanly=False)
+        await until_stored(runtime, handle, lambda it: (it.status, it.newest) == ("failed", 4))
+
+
+async def test_a_waiting_poll_that_takes_a_session_over_gets_the_next_event(tmp_path):
+    answers = []
+
+    async def poll_elsewhere(task_status):
+        async with crank.open_runtime(tmp_path, bounds=CROWDED) as other:
+            task_status.started()
+            answers.append(await other.call("feed_poll", handle | {"wait_ms": 30_000}))
+
+    async with (
+        paused_session(tmp_path, store=None, reconnect=True) as (runtime, handle, ticker),
+        trio.open_nursery() as nursery,
+    ):
+        await nursery.start(poll_elsewhere)
+        await trio.sleep(0.1)
+        await runtime.drain()
+        await eventually(lambda: ticker.connections > 1)
+        for _ in range(3):
+            ticker.publish()
+            await trio.sleep(0.05)
+        ticker.count(1)
+        await eventually(lambda: answers, seconds=20)
+    assert answers[0]["items"] == [2]
 
 
 async def test_no_read_is_put_off_past_the_end_of_a_sessions_life(tmp_path):
     async with paused_session(tmp_path, max_lifetime=299) as (runtime, handle, ticker):
         await publish_singly(ticker, 4)
-
-        async def has_read_all():
-            return await stored_count(runtime, handle) == 5
-
-        await eventually(has_read_all)
+        await until_stored(runtime, handle, lambda it: it.newest == 5)
 
 
 async def test_reads_are_spaced_to_the_rate_and_never_past_the_longest_pause(mock_clock):

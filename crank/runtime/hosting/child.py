@@ -1,7 +1,7 @@
 """The supervised child that runs one session's or job's actor, again after a crash."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext, suppress
 from typing import Any, Generic
 
 import trio
@@ -10,7 +10,7 @@ from attrs import frozen
 from crank.actors.actor import RETRY_PAUSE, Actor, Envelope, Environment, Fenced, JournalUnavailable
 from crank.actors.machine import commit_in
 from crank.actors.mailbox import ActorGone, Mailbox
-from crank.actors.messages import Failed, HandOver, Request, Start
+from crank.actors.messages import Failed, HandOver, Message, Request, Start
 from crank.actors.records import Failure, RecordT, failure
 from crank.runtime.calls.requests import caller_from
 from crank.runtime.catalog.binding import BoundOperation
@@ -58,6 +58,7 @@ class ActorChild(Generic[RecordT]):
         self._records = host.kind.records
         self._record = record
         self._ended = trio.Event()
+        self._requests = 0
         self._use(work.bound if work else None)
 
     @property
@@ -67,8 +68,7 @@ class ActorChild(Generic[RecordT]):
 
     async def ask(self, request: Request) -> Any:
         """Return the actor's answer. Raises `Refused`, `MailboxFull` or `ActorGone`."""
-        async with self._attended():
-            return await self.mailbox.ask(Envelope(request))
+        return await self._ask(self.mailbox.ask, request)
 
     def renew(self, headers: Mapping[str, str]) -> None:
         """Give work that outlives its caller's token the one with which the caller has come now."""
@@ -93,7 +93,7 @@ class ActorChild(Generic[RecordT]):
         except Fenced:
             pass
         else:
-            machine = self._records.machine
+            machine, source.is_awaited = self._records.machine, self._is_asked
             self.actor = Actor(machine, state, source, self.mailbox, self._host.environment)
             await self.actor.run(Start(self.owner, recovered, self._obstacle))
 
@@ -121,14 +121,22 @@ class ActorChild(Generic[RecordT]):
         while not self._ended.is_set():  # the successor of an actor that crashes is asked again
             try:
                 with suppress(ActorGone):
-                    async with self._attended():
-                        await self.mailbox.ask_when_free(Envelope(HandOver(until)))
+                    await self._ask(self.mailbox.ask_when_free, HandOver(until))
                     await self._ended.wait()
             except JournalUnavailable:
                 await trio.sleep(RETRY_PAUSE)
 
-    def _attended(self) -> AbstractAsyncContextManager[None]:
-        return self.actor.source.attended() if self.actor else nullcontext()
+    async def _ask(self, ask: Callable[[Envelope], Awaitable[Any]], request: Message) -> Any:
+        self._requests += 1
+        try:
+            if self.actor:
+                await self.actor.source.catch_up()
+            return await ask(Envelope(request))
+        finally:
+            self._requests -= 1
+
+    def _is_asked(self) -> bool:
+        return self._requests > 0
 
     async def _read_again(self) -> bool:
         record = await self._records.get(self.name)

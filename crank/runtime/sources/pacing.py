@@ -4,17 +4,14 @@ A wake-up for one small event costs about as much as one for ten. Thousands a se
 core, and every caller's request would wait behind them. Meanwhile the events stay in their sockets.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from crank.bounds import Bounds
 
-_SMALL_READ = 4096  # after a larger one, more may be there, or on its way
 _BURST = 1.0  # seconds' worth of reads that may be made at once
 _TICK = 0.02  # pauses end together, so that the loop can sleep in between
-_CATCH_UP = 0.25
 
 
 class Pacer:
@@ -37,40 +34,29 @@ class Pace:
     def __init__(self, pacer: Pacer, ends_at: float) -> None:
         self._pacer = pacer
         self._last_pause_at = ends_at - 2 * pacer.longest
-        self._requests = 0
-        self._pausing: trio.CancelScope | None = None
-        self._is_behind = False
+        self._pause: trio.CancelScope | None = None  # until what came during it has been told
         self._catching_up = trio.lowlevel.ParkingLot()
 
-    async def pause(self, last_read: int) -> bool:
-        """Wait before a read, if the one before it brought few bytes. Return whether it did."""
-        if self._is_behind:
-            self._is_behind = False
-            self._catching_up.unpark_all()
-        if self._requests or not 0 < last_read < _SMALL_READ:
-            return False
+    async def pause(self, wait_for_much: Callable[[], Awaitable[None]]) -> bool:
+        """Wait for a turn to read, if need be, and say whether it did."""
         now = trio.current_time()
         if now > self._last_pause_at or (turn := self._pacer.next_turn(now)) <= now:
             return False
-        try:
-            with trio.move_on_at(turn) as self._pausing:
-                await trio.sleep_forever()
-        finally:
-            self._pausing = None
+        with trio.move_on_at(turn) as self._pause:
+            await wait_for_much()
         return True
 
-    @asynccontextmanager
-    async def attended(self) -> AsyncIterator[None]:
-        """Read what has been put off, and put nothing off during the block."""
-        self._requests += 1
-        try:
-            if self._pausing:
-                self._pausing.cancel()
-                self._is_behind = True
-            if self._is_behind:
-                with trio.move_on_after(_CATCH_UP):  # a stream that ends makes no further read
-                    await self._catching_up.park()
-                self._is_behind = bool(self._catching_up)
-            yield
-        finally:
-            self._requests -= 1
+    def caught_up(self) -> None:
+        """Note that all that was read has been told, or that there will be no further read."""
+        if self._pause:
+            self._pause = None
+            self._catching_up.unpark_all()
+
+    async def catch_up(self) -> None:
+        """End any pause, and wait until what came during it has been told."""
+        if self._pause:
+            self._pause.cancel()
+            with trio.move_on_after(self._pacer.longest) as waiting:
+                await self._catching_up.park()
+            if waiting.cancelled_caught:  # the source waits for memory, or for the store
+                self.caught_up()

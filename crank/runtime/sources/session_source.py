@@ -1,6 +1,6 @@
 """An operation's stream as a session's source."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -50,21 +50,33 @@ class SessionSource(Source, Listener):
         try:
             with work.running(self._memory, "session"):
                 async with self._steps() as steps:
-                    await Follower(steps, self, resume=self._token, recovered=self._recovered).run()
+                    follower = Follower(steps, self, resume=self._token, recovered=self._recovered)
+                    try:
+                        await follower.run()
+                    finally:
+                        self._pace.caught_up()
         except Exception as error:
             return Failed(work.error(error).to_json())
         return Items(stop_reason="upstream_closed")
 
-    def attended(self) -> AbstractAsyncContextManager[None]:
-        return self._pace.attended()
+    async def catch_up(self) -> None:
+        await self._pace.catch_up()
+
+    async def _pause(self, wait_for_much: Callable[[], Awaitable[None]] | None) -> bool:
+        self._pace.caught_up()
+        if wait_for_much is None or self.is_awaited():
+            return False
+        return await self._pace.pause(wait_for_much)
 
     async def connected(self, stream: Stream) -> None:
-        stream.pace(self._pace.pause)
+        if self._work.bound.streaming.overflow != "block":  # it could not always catch up
+            stream.pace(self._pause)
         self._stream = stream
         await self._tell(Connected())
 
     async def disconnected(self, is_gap: bool) -> None:
         await self._tell(Disconnected(is_gap))
+        self._pace.caught_up()
 
     async def take(self, batch: Batch) -> bool:
         work = self._work
