@@ -1,5 +1,6 @@
 """`crank_search` and `crank_list`: finding tools, and finding one's own handles."""
 
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from crank.actors.records import AsyncJobHandle, StreamSession
@@ -8,19 +9,23 @@ from crank.protocols.common.jsontext import JsonObject, encode
 from crank.runtime.catalog.envelopes import timestamp
 from crank.runtime.catalog.tools import Tool, ToolTable
 from crank.runtime.hosting.services import Services
-from crank.runtime.tools.search.finder import Finder
 from crank.runtime.tools.search.signatures import signature
 from crank.workspace.model import OutputConfig
+
+if TYPE_CHECKING:
+    from crank.runtime.tools.search.finder import Finder
 
 SEARCH_PAGE = 20
 _SUMMARY_LENGTH = 200
 # A reload makes new tables, and each index goes with its own.
-_FINDERS: WeakKeyDictionary[ToolTable, Finder] = WeakKeyDictionary()
+_FINDERS: WeakKeyDictionary[ToolTable, "Finder"] = WeakKeyDictionary()
 
 
 async def search_tools(table: ToolTable, query: str, offset: int) -> JsonObject:
     """Return a page of the tools that match a query, or of every tool if it has no words."""
     if table not in _FINDERS:
+        from crank.runtime.tools.search.finder import Finder  # slow, and most never search
+
         _FINDERS[table] = Finder(table.operation_tools)
     finder = _FINDERS[table]
     matches = await finder.find(query) if any(map(str.isalnum, query)) else table.operation_tools
