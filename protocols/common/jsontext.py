@@ -1,6 +1,8 @@
 """JSON to and from bytes: compact, with every digit of a number, and bounded in depth."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any, TypeAlias
 
@@ -11,6 +13,8 @@ from crank.protocols.common.numbers import MAX_DIGITS, ExactFloat, as_decimal, r
 
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
+
+MALFORMED = object()
 
 _PLAIN_PLACES = 100  # how far from the point a number may start and still lose its exponent
 
@@ -34,6 +38,7 @@ def _plain_digits(text: str) -> msgspec.Raw:
 
 
 encode = msgspec.json.Encoder(enc_hook=_digits).encode
+encode_lines = msgspec.json.Encoder(enc_hook=_digits).encode_lines
 decode_trusted = msgspec.json.Decoder(float_hook=read_float).decode
 # For digests: the order of keys and the spelling of a fraction make no difference.
 encode_canonical = msgspec.json.Encoder(enc_hook=_canonical_digits, order="sorted").encode
@@ -101,6 +106,20 @@ def decode_message(text: bytes) -> Json:
         return decode_upstream(text)
     except NotJson:
         return text.decode()
+
+
+def decode_messages(texts: Sequence[bytes]) -> list[Json]:
+    """Do as `decode_message` for each, with `MALFORMED` in the place of an error."""
+    if not any(could_be_too_deep(it) for it in texts if len(it) > 2 * FIXED.depth):
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):  # mostly, all are JSON
+            return list(map(decode_trusted, texts))
+    values = []
+    for text in texts:
+        try:
+            values.append(decode_message(text))
+        except ValueError:
+            values.append(MALFORMED)
+    return values
 
 
 def could_be_too_deep(text: bytes) -> bool:

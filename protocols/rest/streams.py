@@ -9,7 +9,7 @@ from crank.protocols.common.bounds import FIXED
 from crank.protocols.common.contract import Batch, Pause, Stream
 from crank.protocols.common.errors import UpstreamMalformed
 from crank.protocols.common.footprint import COPIES, cost_of_batch
-from crank.protocols.common.jsontext import decode_message
+from crank.protocols.common.jsontext import MALFORMED, decode_messages
 from crank.protocols.common.memory import current_hold
 from crank.protocols.net.http.charsets import Transcoder
 from crank.protocols.net.http.content import is_json_lines
@@ -68,18 +68,21 @@ class SseStream(HttpStream):
             self._events = parser.feed(chunk)
             self.retry_after = parser.retry
         events, id_bytes = _first_events(self._events)
-        await hold.resize(cost_of_batch([event[2] for event in events]) + COPIES * id_bytes)
+        texts = [event[2] for event in events]
+        await hold.resize(cost_of_batch(texts) + COPIES * id_bytes)
         del self._events[: len(events)]
         items = []
-        for kind, event_id, data in events:
+        for (kind, event_id, _), data in zip(events, decode_messages(texts), strict=True):
             try:
-                item = {"event": kind.decode()}
-                if event_id:
-                    item["id"] = event_id.decode(errors="replace")
-                item["data"] = decode_message(data)
+                name = "message" if kind == b"message" else kind.decode()
             except ValueError:
                 continue
-            items.append(item)
+            if data is MALFORMED:
+                continue
+            if event_id:
+                items.append({"event": name, "id": event_id.decode(errors="replace"), "data": data})
+            else:
+                items.append({"event": name, "data": data})
         malformed, parser.oversized = parser.oversized + len(events) - len(items), 0
         last_id = events[-1][1] if self._events else parser.last_event_id
         if last_id != self._last_id:
@@ -123,16 +126,11 @@ class LinesStream(HttpStream):
                 self._unparsed = self._lines.feed(chunk + b"\n" if self._ended else chunk)
             await current_hold.get().resize(self._lines.held + cost_of_batch(self._unparsed))
             lines, self._unparsed = self._unparsed[:_LINES], self._unparsed[_LINES:]
-            items, malformed = [], 0
-            for line in lines:
-                if len(line) > self._max_bytes:
-                    malformed += 1
-                elif line and not line.isspace():
-                    try:
-                        # RFC 7464 starts each message with a record separator.
-                        items.append(decode_message(line.removeprefix(b"\x1e")))
-                    except ValueError:
-                        malformed += 1
+            fitting = [it for it in lines if len(it) <= self._max_bytes]
+            # RFC 7464 starts each message with a record separator.
+            texts = [it.removeprefix(b"\x1e") for it in fitting if it and not it.isspace()]
+            items = [it for it in decode_messages(texts) if it is not MALFORMED]
+            malformed = len(lines) - len(fitting) + len(texts) - len(items)
             if items or malformed:
                 return Batch(items, malformed)
         return None

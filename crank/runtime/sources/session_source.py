@@ -13,7 +13,7 @@ from crank.protocols.common.contract import Batch, Stream
 from crank.protocols.common.errors import TooLarge, UpstreamTimeout
 from crank.protocols.common.footprint import parsed_size_up_to
 from crank.protocols.common.hiding import REDACTED
-from crank.protocols.common.jsontext import Json, encode
+from crank.protocols.common.jsontext import Json, encode, encode_lines
 from crank.protocols.common.memory import MemoryBudget, NoMemory, current_hold
 from crank.runtime.sources.following import Follower, Listener
 from crank.runtime.sources.invocation import Invocation
@@ -85,7 +85,9 @@ class SessionSource(Source, Listener):
             "until" if self._collect.ended else work.bound.end_reason if batch.is_last else None
         )
         try:
-            encoded = await encode_within(items, self._memory.limit)
+            limit = self._memory.limit
+            encoded = _encode_if_small(items, limit) if items is batch.items else None
+            encoded = encoded or await encode_within(items, limit)
         except (NoMemory, TooLarge):
             if work.bound.streaming.overflow == "block":
                 raise
@@ -118,6 +120,13 @@ class SessionSource(Source, Listener):
             )
         except Exception as error:
             raise self._work.error(error) from None
+
+
+def _encode_if_small(items: list[Json], limit: int) -> list[bytes] | None:
+    """Encode items that are as they were read in one call, unless they need `encode_within`."""
+    text = encode_lines(items)
+    is_small = len(text) <= min(current_hold.get().size, INLINE_BYTES, limit // 16)
+    return text.split(b"\n")[:-1] if is_small else None
 
 
 async def encode_within(items: list[Json], limit: int) -> list[bytes]:

@@ -95,6 +95,7 @@ class SseParser:
         """Return the events that these bytes complete."""
         events = []
         data, size, limit = self._data, self._size, self._max_bytes + 1
+        longest = min(FIXED.sse_name_bytes, limit - 1)
         for line in self._lines.feed(chunk):
             if not line:
                 self.last_event_id = self._id
@@ -110,7 +111,7 @@ class SseParser:
                 size += len(value) + 1
                 if size <= limit:
                     data.append(value)
-            elif len(value) > FIXED.sse_name_bytes or len(value) >= limit:
+            elif len(value) > longest:
                 # Every later event repeats the id, and it must fit in a header.
                 size += limit + 1 if name in (b"event", b"id") else 0
             elif name == b"event":
