@@ -185,10 +185,10 @@ async def test_a_watch_that_the_operator_ends_does_not_claim_that_there_is_no_mo
 
 
 async def test_a_batch_that_found_no_memory_is_not_skipped_by_a_reconnect(tmp_path, monkeypatch):
-    async def refuse(items, limit):
+    async def refuse(items, limit, **options):
         if items == [change("added", B)]:
             raise NoMemory("no room")
-        return await encode(items, limit)
+        return await encode(items, limit, **options)
 
     encode = session_source.encode_within
     monkeypatch.setattr(session_source, "encode_within", refuse)

@@ -85,9 +85,7 @@ class SessionSource(Source, Listener):
             "until" if self._collect.ended else work.bound.end_reason if batch.is_last else None
         )
         try:
-            limit = self._memory.limit
-            encoded = _encode_if_small(items, limit) if items is batch.items else None
-            encoded = encoded or await encode_within(items, limit)
+            encoded = await encode_within(items, self._memory.limit, as_read=items is batch.items)
         except (NoMemory, TooLarge):
             if work.bound.streaming.overflow == "block":
                 raise
@@ -122,16 +120,12 @@ class SessionSource(Source, Listener):
             raise self._work.error(error) from None
 
 
-def _encode_if_small(items: list[Json], limit: int) -> list[bytes] | None:
-    """Encode items that are as they were read in one call, unless they need `encode_within`."""
-    text = encode_lines(items)
-    is_small = len(text) <= min(current_hold.get().size, INLINE_BYTES, limit // 16)
-    return text.split(b"\n")[:-1] if is_small else None
-
-
-async def encode_within(items: list[Json], limit: int) -> list[bytes]:
-    """Encode items within the current hold. A `select` may have made them far larger."""
+async def encode_within(items: list[Json], limit: int, *, as_read: bool = False) -> list[bytes]:
+    """Encode items within the current hold. Unless they are `as_read`, they may be far larger."""
     hold, encoded, size = current_hold.get(), [], 0
+    if as_read and len(text := encode_lines(items)) <= min(hold.size, INLINE_BYTES, limit // 16):
+        return text.split(b"\n")[:-1]
+    text = b""  # nothing uncounted is kept during a wait
     for item in items:
         text = encode(item)
         size += len(text)
