@@ -13,7 +13,7 @@ import trio
 from crank.cli.common import INTERRUPTED, STOP_SIGNALS, TOOL_FAILED, print_json
 from crank.embedding.runtime import Runtime
 from crank.protocols.common.concurrency import open_background
-from crank.protocols.common.jsontext import Json, JsonObject, member
+from crank.protocols.common.jsontext import Json, JsonObject
 from crank.protocols.common.numbers import NUMBER_TYPES
 from crank.runtime import ToolRequest
 
@@ -28,7 +28,8 @@ _Call: TypeAlias = Callable[..., Awaitable[JsonObject]]
 
 async def follow(runtime: Runtime, start: ToolRequest) -> int:
     """Run a `_start` tool and follow what it started. Returns the exit status."""
-    name = runtime.tool(start.tool, start.toolset).family
+    tool = runtime.tool(start.tool, start.toolset)
+    name, total = tool.family, tool.bound.execution.job.progress_total if tool.bound else None
     payload = (await runtime.run(start)).payload
     key = "session_id" if "session_id" in payload else "job_id"
     handle = {key: payload[key]}
@@ -37,7 +38,7 @@ async def follow(runtime: Runtime, start: ToolRequest) -> int:
         return await runtime.call(f"{name}_{action}", handle | more, toolset=start.toolset)
 
     if key == "job_id":
-        status = await _until_signal(partial(_follow_job, name, call, payload))
+        status = await _until_signal(partial(_follow_job, name, total, call, payload))
         if status is None:
             await _emit(await call("cancel"))
         return INTERRUPTED if status is None else status
@@ -83,11 +84,11 @@ async def _follow_session(call: _Call, started: JsonObject) -> int:
             return TOOL_FAILED if payload["status"] == "failed" else 0
 
 
-async def _follow_job(name: str, call: _Call, payload: JsonObject) -> int:
+async def _follow_job(name: str, total: int | None, call: _Call, payload: JsonObject) -> int:
     await _emit(payload)
     while payload["status"] in _LIVE:
         previous = payload
-        with _progress_bar(name, payload.get("progress")):
+        with _progress_bar(name, progress_text(payload.get("progress"), total)):
             while payload == previous:
                 payload = await call("status", wait_ms=_STATUS_WAIT_MS)
         await _emit(payload)
@@ -96,22 +97,24 @@ async def _follow_job(name: str, call: _Call, payload: JsonObject) -> int:
 
 
 @contextmanager
-def _progress_bar(name: str, progress: Json) -> Iterator[None]:
+def _progress_bar(name: str, text: str) -> Iterator[None]:
     """Show a bar on a terminal, and take it away again so that a line can be printed."""
     if not sys.stderr.isatty():
         yield
         return
-    click.echo(f"{name[:40]} {progress_text(progress)}", err=True, nl=False)
+    click.echo(f"{name[:40]} {text}", err=True, nl=False)
     try:
         yield
     finally:
         click.echo(_ERASE_LINE, err=True, nl=False)
 
 
-def progress_text(progress: Json) -> str:
+def progress_text(progress: Json, total: Json = None) -> str:
     """Draw a bar only where the total is known: a bare number may be a count or a share."""
-    done, total = member(progress, "progress"), member(progress, "total")
-    if isinstance(progress, str) and (percent := _PERCENT.fullmatch(progress)):
+    done = progress
+    if isinstance(progress, dict):
+        done, total = progress.get("progress"), progress.get("total")
+    elif isinstance(progress, str) and (percent := _PERCENT.fullmatch(progress)):
         done, total = float(percent[1]), 100
     if {type(done), type(total)} <= NUMBER_TYPES and 0 <= done <= total > 0:
         return f"{'━' * int(20 * done / total):─<20} {int(100 * done / total)}%"

@@ -1,5 +1,6 @@
 """The configuration model: what a workspace says, as frozen types."""
 
+import re
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -177,6 +178,12 @@ class JobConfig:
     task: Literal["optional", "required"] | None = field(
         default=None, metadata=about("Also publish the operation's own name, as an MCP task.")
     )
+
+    @property
+    def progress_total(self) -> int | None:
+        """A bare number may be a count or a share. Only its field's name makes it a percentage."""
+        name = (self.progress or "").strip()
+        return 100 if re.fullmatch(r"[\w.]*(percent|pct)\w*", name, re.I) else None
 
 
 @frozen(kw_only=True)

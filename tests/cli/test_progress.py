@@ -2,6 +2,7 @@
 
 import pytest
 
+from crank import JobConfig
 from crank.cli.following import progress_text
 
 
@@ -19,3 +20,8 @@ from crank.cli.following import progress_text
 )
 def test_there_is_a_bar_only_where_the_total_is_known(progress, shown):
     assert progress_text(progress) == shown
+
+
+@pytest.mark.parametrize(("field", "end"), [("job.percentComplete", " 40%"), ("rows", "… 40")])
+def test_a_bare_number_is_a_percentage_only_by_its_fields_name(field, end):
+    assert progress_text(40, JobConfig(progress=field).progress_total).endswith(end)

@@ -54,7 +54,7 @@ operations:
         status: {path: "/jobs/${reply.id}"}
         cancel: {method: DELETE, path: "/jobs/${reply.id}"}
         done: status == 'Succeeded'
-        progress: '`40`'
+        progress: '{progress: `2`, total: `5`}'
         poll_interval: 50ms
 toolsets:
   support: {tools: [{operation: get_order, as: order}, {operation: few, as: feed}]}

@@ -1,7 +1,6 @@
 """Test runs, of the tools that are served and of drafts. They are real calls, made as `admin`."""
 
 import base64
-import re
 
 import trio
 
@@ -26,10 +25,9 @@ def describe_tools(catalog: Catalog, operation: str) -> JsonObject:
 
 
 def progress_total(catalog: Catalog, operation: str) -> int | None:
-    """A bare number may be a count or a share, so only its field's name makes it a percentage."""
+    """Return the total of a job's progress that is a bare number, if that is known."""
     settings = catalog.workspace.operations.get(operation)
-    expression = (settings and settings.execution.job.progress) or ""
-    return 100 if re.fullmatch(r"[\w.]*(percent|pct)\w*", expression.strip(), re.I) else None
+    return settings.execution.job.progress_total if settings else None
 
 
 async def _tools(admin: Admin, given: JsonObject) -> JsonObject:
