@@ -31,7 +31,7 @@ class _Field:
         self.values: Counter[Json] = Counter()
         self.approximate = False
 
-    def add(self, values: list[Json], kinds: set[type]) -> None:
+    def add(self, values: Sequence[Json], kinds: set[type]) -> None:
         self.count += len(values)
         if kinds <= NUMBER_TYPES:
             self._add_numbers(values)
@@ -46,7 +46,7 @@ class _Field:
             others = list(compress(values, map(not_, numeric)))
             self._add_others(others, max((len(v) for v in others if type(v) is str), default=0))
 
-    def _add_strings(self, strings: list[str]) -> None:
+    def _add_strings(self, strings: Sequence[str]) -> None:
         distinct = set(strings)
         if numeric := set(filter(_is_numeric, distinct)):
             self._add_numbers(
@@ -55,7 +55,7 @@ class _Field:
             strings = list(filterfalse(numeric.__contains__, strings))
         self._add_others(strings, max(map(len, distinct - numeric), default=0))
 
-    def _add_numbers(self, numbers: list[float]) -> None:
+    def _add_numbers(self, numbers: Sequence[float]) -> None:
         if not numbers:
             return
         self.numbers += len(numbers)
@@ -67,7 +67,7 @@ class _Field:
         except OverflowError:
             self.total = math.nan
 
-    def _add_others(self, values: list[Json], longest: int) -> None:
+    def _add_others(self, values: Sequence[Json], longest: int) -> None:
         if longest > FIXED.summary_value:
             values = list(map(_shortened, values))
             self.approximate = True
@@ -114,7 +114,7 @@ class Summary:
         self.count += len(items)
         self._add_column("", items)
 
-    def _add_column(self, name: str, values: list[Json]) -> None:
+    def _add_column(self, name: str, values: Sequence[Json]) -> None:
         kinds = set(map(type, values))
         if kinds == {dict}:
             self._add_objects(name, values)
@@ -136,7 +136,7 @@ class Summary:
             else:
                 self._capped = True
 
-    def _add_objects(self, name: str, objects: list[JsonObject]) -> None:
+    def _add_objects(self, name: str, objects: Sequence[JsonObject]) -> None:
         prefix, fields, paths = f"{name}." if name else "", self._fields, self._paths
         most, longest = FIXED.summary_fields, FIXED.summary_name  # an item may have a million keys
         for key, column in _columns(objects):
@@ -144,7 +144,7 @@ class Summary:
             if (len(fields) >= most and dotted not in paths) or len(dotted) > longest:
                 self._capped = True
             else:
-                self._add_column(dotted, list(column))
+                self._add_column(dotted, column)
 
     def to_json(self) -> JsonObject:
         """Return `{count, fields}`, with `fields_truncated` if some were left out."""
@@ -153,7 +153,7 @@ class Summary:
         return summary | {"fields_truncated": True} if self._capped else summary
 
 
-def _columns(objects: list[JsonObject]) -> Iterable[tuple[str, Sequence[Json]]]:
+def _columns(objects: Sequence[JsonObject]) -> Iterable[tuple[str, Sequence[Json]]]:
     if len(objects) == 1:
         return zip(objects[0], zip(objects[0].values(), strict=True), strict=True)
     if len(set(map(len, objects))) == 1:

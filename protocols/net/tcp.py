@@ -27,8 +27,8 @@ class TcpStream(trio.abc.HalfCloseableStream):
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while True:
-            may_wait = self._wait_for_much if self._trickles else None
-            if not (self.pause and await self.pause(may_wait)):
+            pause = self.pause
+            if not (pause and await pause(self._wait_for_much if self._trickles else None)):
                 await wait_readable(self._descriptor())
             try:
                 data = self.socket.recv(max_bytes or READ_BYTES)

@@ -11,7 +11,7 @@ from crank.output.shaping import Collect
 from crank.protocols.common.concurrency import INLINE_BYTES
 from crank.protocols.common.contract import Batch, Stream
 from crank.protocols.common.errors import TooLarge, UpstreamTimeout
-from crank.protocols.common.footprint import parsed_size_up_to
+from crank.protocols.common.footprint import WORST_CASE, parsed_size_up_to
 from crank.protocols.common.hiding import REDACTED
 from crank.protocols.common.jsontext import Json, encode, encode_lines
 from crank.protocols.common.memory import MemoryBudget, NoMemory, current_hold
@@ -123,9 +123,11 @@ class SessionSource(Source, Listener):
 async def encode_within(items: list[Json], limit: int, *, as_read: bool = False) -> list[bytes]:
     """Encode items within the current hold. Unless they are `as_read`, they may be far larger."""
     hold, encoded, size = current_hold.get(), [], 0
-    if as_read and len(text := encode_lines(items)) <= min(hold.size, INLINE_BYTES, limit // 16):
+    # One call is quicker, but is wasted on a batch that turns out to be large or uncounted.
+    may_be_small = as_read and 0 < hold.size <= WORST_CASE * INLINE_BYTES
+    small = min(hold.size, INLINE_BYTES, limit // 16)
+    if may_be_small and len(text := encode_lines(items)) <= small:
         return text.split(b"\n")[:-1]
-    text = b""  # nothing uncounted is kept during a wait
     for item in items:
         text = encode(item)
         size += len(text)
