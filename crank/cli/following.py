@@ -29,7 +29,8 @@ _Call: TypeAlias = Callable[..., Awaitable[JsonObject]]
 async def follow(runtime: Runtime, start: ToolRequest) -> int:
     """Run a `_start` tool and follow what it started. Returns the exit status."""
     tool = runtime.tool(start.tool, start.toolset)
-    name, total = tool.family, tool.bound.execution.job.progress_total if tool.bound else None
+    name = tool.family
+    total = tool.bound.execution.job.progress_total if tool.bound else None
     payload = (await runtime.run(start)).payload
     key = "session_id" if "session_id" in payload else "job_id"
     handle = {key: payload[key]}

@@ -93,7 +93,8 @@ class ActorChild(Generic[RecordT]):
         except Fenced:
             pass
         else:
-            machine, source.is_awaited = self._records.machine, self._is_asked
+            source.is_awaited = self._is_asked
+            machine = self._records.machine
             self.actor = Actor(machine, state, source, self.mailbox, self._host.environment)
             await self.actor.run(Start(self.owner, recovered, self._obstacle))
 
