@@ -226,6 +226,6 @@ async def test_live_records_are_counted_only_when_the_cap_may_be_near(store):
     event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     for _ in range(50):
         await store.sessions.create(session(), {}, {None: 50, "local": 60})
-    assert 0 < sum("count(" in each for each in statements) <= 5
+    assert sum("count(" in each for each in statements) == 2
     with pytest.raises(AtCap):
         await store.sessions.create(session(), {}, {None: 50, "local": 60})

@@ -48,7 +48,7 @@ async def test_usage_is_written_with_few_sizes_of_statement(store):
         for at in range(count):
             store.usage.add(usage(float(at)))
         await store.usage.flush()
-    assert 0 < sum("INTO usage_records" in statement for statement in statements) <= 8
+    assert sum("INTO usage_records" in statement for statement in statements) == 5
     assert len(await store.usage.recent(1000)) == sum(range(32))
 
 
